@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+# The SSH tests make namespaces. Without root, a user namespace gives them the right to.
+AS_USER := unshare --user --map-current-user --keep-caps
+PYTEST = $(shell [ "$$(id -u)" != 0 ] && $(AS_USER) true 2>/dev/null && echo $(AS_USER)) $(BIN)/pytest
+
+.PHONY: demo test test-fast lint bench
+
+demo: .venv/.run
+	$(BIN)/orchestrate +exp=resnet50_cifar10 bw=40Gbit
+
+test: lint
+	scripts/system-packages.sh test
+	$(PYTEST)
+
+test-fast: .venv/.dev
+	$(BIN)/pytest -m "not slow"
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.run
+	$(BIN)/python benchmarks/measure.py
+
+.venv/.run: pyproject.toml constraints.txt
+	PYTHON=$(PYTHON) scripts/system-packages.sh run
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Installing ringlab and torch into .venv; the first time takes a few minutes."
+	$(INSTALL) '.[train]'
+	touch $@
+
+.venv/.dev: .venv/.run
+	$(INSTALL) '.[train,dev]'
+	touch $@

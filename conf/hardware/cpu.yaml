@@ -1,0 +1,5 @@
+# Leaves any GPUs unused.
+defaults:
+  - auto
+name: cpu
+device: cpu

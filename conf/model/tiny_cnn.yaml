@@ -1,0 +1,2 @@
+name: tiny_cnn
+lr: 0.1

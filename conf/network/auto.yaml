@@ -1,0 +1,2 @@
+# TCP on the interface by which the nodes reach each other.
+transport: tcp

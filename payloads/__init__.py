@@ -1,0 +1,1 @@
+"""What ranks run. These travel to the nodes on their own, and also work under torchrun."""

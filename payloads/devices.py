@@ -1,0 +1,33 @@
+"""Picks a rank's device and the backend that goes with it, and joins the process group."""
+
+from __future__ import annotations
+
+import os
+
+import torch
+import torch.distributed as dist
+
+_BACKENDS = {"cuda": "nccl", "xpu": "xccl", "cpu": "gloo"}
+
+
+def choose_device(wanted: str) -> tuple[torch.device, str]:
+    usable = (kind for kind in ("cuda", "xpu") if getattr(torch, kind).is_available())
+    kind = next(usable, "cpu") if wanted == "auto" else wanted
+    if kind == "cpu":
+        return torch.device("cpu"), _BACKENDS[kind]
+    module = getattr(torch, kind)
+    if not module.is_available():
+        raise SystemExit(f"torch {torch.__version__} cannot use this node's GPUs; does it fit the driver?")
+    count = module.device_count()
+    crowded = int(os.environ["LOCAL_WORLD_SIZE"]) > count
+    backend = os.environ.get("RINGLAB_BACKEND") or ("gloo" if crowded else _BACKENDS[kind])
+    return torch.device(kind, int(os.environ["LOCAL_RANK"]) % count), backend
+
+
+def join(wanted: str) -> torch.device:
+    device, backend = choose_device(wanted)
+    if device.type != "cpu":
+        getattr(torch, device.type).set_device(device)
+    # Told its device, NCCL connects now, so that this counts as rendezvous and not as model building.
+    dist.init_process_group(backend, device_id=device if backend == "nccl" else None)
+    return device

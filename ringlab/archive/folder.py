@@ -1,0 +1,149 @@
+"""A run's folder: where each file lives, how a new one is named, and how an existing one is found."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ringlab.errors import Refusal
+
+FORMAT = 1
+_MAX_NAME_LENGTH = 48
+
+Record = dict[str, Any]  # The content of run.json.
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def events(self) -> Path:
+        return self.path / "events.jsonl"
+
+    @property
+    def cancel_request(self) -> Path:
+        return self.path / ".cancel"
+
+    def node(self, index: int) -> Path:
+        return self.path / "nodes" / str(index)
+
+    def checksums(self, index: int) -> Path:
+        """Exists once all of that node's files have been collected and verified."""
+        return self.node(index) / "checksums.jsonl"
+
+    def read(self) -> Record:
+        path = self.path / "run.json"
+        try:
+            record: Record = json.loads(path.read_bytes())
+            version, _, _ = record["format"], record["status"], record["roles"]
+            newer = version > FORMAT
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise Refusal(f"{path} is damaged: {error!r}") from error
+        if newer:
+            raise Refusal(f"{path} has format {version}, and this ringlab reads up to {FORMAT}.\nUpgrade it.")
+        return record
+
+    def write(self, record: Record) -> None:
+        self.write_json("run.json", record)
+
+    def write_json(self, name: str, content: object) -> None:
+        write_atomically(self.path / name, json.dumps(content, indent=2) + "\n")
+
+    def read_json(self, name: str) -> Any:
+        try:
+            return json.loads((self.path / name).read_bytes())
+        except (OSError, ValueError) as error:
+            raise Refusal(f"{self.path / name} is damaged: {error!r}") from error
+
+    @contextlib.contextmanager
+    def try_lock(self) -> Iterator[bool]:
+        """Yield whether we are now the one process that may write here. A killed holder lets go."""
+        with (self.path / ".lock").open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                held = True
+            except BlockingIOError:
+                held = False
+            except OSError:
+                held = True  # Some cluster file systems have no locks; runs must still work there.
+            yield held
+
+
+def write_atomically(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    with partial.open("w", encoding="utf-8", errors="surrogateescape") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def run_id(cap_label: str, line_label: str, name: str) -> str:
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_.-")[:_MAX_NAME_LENGTH] or "run"
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{cap_label}-{line_label}-{plain}"
+
+
+def check_writable(archive_dir: Path) -> None:
+    existing = next(path for path in (archive_dir, *archive_dir.parents) if os.path.lexists(path))
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise Refusal(
+            f"cannot write the archive: {existing} is not a writable folder.\nChoose another with archive_dir=PATH."
+        )
+
+
+def create_run(archive_dir: Path, wanted_id: str) -> RunFolder:
+    """Make a new folder, with a number after its name if another run has taken that."""
+    try:
+        archive_dir.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            path = archive_dir / (wanted_id if number == 1 else f"{wanted_id}-{number}")
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+                break
+    except OSError as error:
+        raise Refusal(f"cannot write the archive in {archive_dir}: {error.strerror}.") from error
+    return RunFolder(path)
+
+
+def _folders(archive_dir: Path) -> list[RunFolder]:
+    return [RunFolder(path.parent) for path in sorted(archive_dir.glob("*/run.json"))]
+
+
+def list_runs(archive_dir: Path) -> tuple[list[tuple[RunFolder, Record]], list[str]]:
+    """Return the readable runs, oldest first, and what is wrong with the others."""
+    runs, problems = [], []
+    for run in _folders(archive_dir):
+        try:
+            runs.append((run, run.read()))
+        except Refusal as error:
+            problems.append(str(error))
+    return sorted(runs, key=lambda pair: str(pair[1].get("started_at"))), problems
+
+
+def find_run(archive_dir: Path, reference: str | None) -> RunFolder:
+    """Find a run by its folder, its id or a unique part of its id; with none of them, the latest."""
+    if reference is None:
+        if runs := list_runs(archive_dir)[0]:
+            return runs[-1][0]
+        raise Refusal(f"there are no runs in {archive_dir}.\nStart one, or name the place with archive_dir=PATH.")
+    if os.path.isfile(os.path.join(reference, "run.json")):
+        return RunFolder(Path(reference).resolve())
+    matches = [run for run in _folders(archive_dir) if reference.lower() in run.id.lower()]
+    matches = [run for run in matches if run.id == reference] or matches
+    if not matches:
+        raise Refusal(f"no run in {archive_dir} matches {reference!r}.\n`orchestrate ls` lists them.")
+    if len(matches) > 1:
+        raise Refusal(f"{len(matches)} runs match {reference!r}:\n" + "\n".join(run.id for run in matches[-10:]))
+    return matches[0]

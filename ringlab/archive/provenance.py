@@ -1,0 +1,49 @@
+"""Records what a run came from: the command, the git commit and diff, and the controller's versions."""
+
+import importlib.metadata
+import platform
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ringlab import __version__
+from ringlab.archive.folder import RunFolder, write_atomically
+from ringlab.archive.git import git
+from ringlab.archive.redaction import redact_arguments, redact_text
+
+MAX_DIFF_BYTES = 8 << 20
+
+_LIBRARIES = ("hydra-core", "omegaconf", "fabric", "paramiko")
+_SECRET_FILES = (".env", ".env.*", "*.env", "*.pem", "*.key", "id_*", ".netrc", "*credentials*", "*secret*")
+
+
+def write_provenance(run: RunFolder, workdir: Path, arguments: Sequence[str], secrets: Sequence[str]) -> None:
+    provenance = {
+        "command": ["orchestrate", *redact_arguments(arguments, secrets)],
+        "workdir": str(workdir),
+        "controller": {"hostname": socket.gethostname(), "system": platform.system()},
+        "versions": {
+            "ringlab": __version__,
+            "python": platform.python_version(),
+            **{name: importlib.metadata.version(name) for name in _LIBRARIES},
+        },
+        "git": _write_git_state(run, workdir, secrets),
+    }
+    run.write_json("provenance.json", provenance)
+
+
+def _write_git_state(run: RunFolder, workdir: Path, secrets: Sequence[str]) -> dict[str, Any] | None:
+    commit = git(workdir, "rev-parse", "--verify", "HEAD")
+    if not commit:
+        return None
+    excluded = [f":(top,exclude,glob)**/{pattern}" for pattern in _SECRET_FILES]
+    options = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")
+    diff = git(workdir, "diff", *options, "HEAD", "--", ":/", *excluded, limit_bytes=MAX_DIFF_BYTES) or ""
+    write_atomically(run.path / "git.diff", redact_text(diff, secrets))
+    return {
+        "commit": commit.strip(),
+        "branch": (git(workdir, "branch", "--show-current") or "").strip() or None,
+        "dirty": bool(git(workdir, "status", "--porcelain", "--untracked-files=no")),
+        "diff_complete": len(diff.encode(errors="surrogateescape")) < MAX_DIFF_BYTES,
+    }

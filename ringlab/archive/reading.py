@@ -1,0 +1,101 @@
+"""Reads a run's files a piece at a time. They may be missing, still growing, or cut off in mid-line."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ringlab.archive.folder import Record, RunFolder
+
+
+@dataclass(frozen=True)
+class RankFiles:
+    role: str
+    rank: int
+    node: int
+    label: str
+    folder: Path
+
+    @property
+    def log(self) -> Path:
+        return self.folder / f"rank{self.rank}.log"
+
+    @property
+    def steps(self) -> Path:
+        return self.folder / "steps" / f"rank{self.rank}.csv"
+
+    @property
+    def marks(self) -> Path:
+        return self.folder / "steps" / f"rank{self.rank}.jsonl"
+
+
+def all_ranks(run: RunFolder, record: Record) -> list[RankFiles]:
+    several = len(record["roles"]) > 1
+    return [
+        RankFiles(
+            role=role["name"],
+            rank=rank,
+            node=node,
+            label=f"{role['name']} rank {rank}" if several else f"rank {rank}",
+            folder=run.node(node) / role["name"] if several else run.node(node),
+        )
+        for role in record["roles"]
+        for position, node in enumerate(role["nodes"])
+        for rank in range(position * role["nproc"], (position + 1) * role["nproc"])
+    ]
+
+
+def _whole_lines(path: Path) -> Iterator[str]:
+    with contextlib.suppress(FileNotFoundError), path.open(errors="replace") as file:
+        yield from (line[:-1] for line in file if line.endswith("\n"))
+
+
+def read_events(path: Path) -> list[dict[str, Any]]:
+    events = []
+    for line in _whole_lines(path):
+        with contextlib.suppress(ValueError):
+            events.append(json.loads(line))
+    return events
+
+
+def node_events(run: RunFolder, index: int) -> list[dict[str, Any]]:
+    return read_events(run.node(index) / "events.jsonl")
+
+
+def first_event(events: list[dict[str, Any]], name: str) -> dict[str, Any] | None:
+    return next((event for event in events if event["event"] == name), None)
+
+
+def read_rows(path: Path) -> Iterator[dict[str, float]]:
+    """Yield the rows of a CSV file of numbers, leaving out empty cells and damaged rows."""
+    lines = _whole_lines(path)
+    names = next(lines, "").split(",")
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            yield {name: float(cell) for name, cell in zip(names, line.split(","), strict=True) if cell}
+
+
+def file_size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def read_bytes(path: Path, offset: int, count: int) -> bytes:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(offset)
+        return file.read(count)
+    return b""
+
+
+def read_tail(path: Path, count: int = 32 << 10) -> str:
+    return read_bytes(path, max(0, file_size(path) - count), count).decode(errors="replace")
+
+
+def steps_done(rank: RankFiles) -> int:
+    """Read the number of a rank's latest step from the end of its file."""
+    numbers = [line.partition(",")[0] for line in read_tail(rank.steps, 512).split("\n")[1:-1]]
+    return int(numbers[-1]) if numbers and numbers[-1].isdigit() else 0

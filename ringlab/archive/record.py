@@ -1,0 +1,97 @@
+"""The first run.json of a run, which is also what --dry-run prints."""
+
+import dataclasses
+import datetime
+from collections.abc import Sequence
+from typing import Any
+
+from ringlab.archive.folder import FORMAT, Record, run_id
+from ringlab.archive.redaction import redact_arguments, redact_config
+from ringlab.config.units import format_rate
+from ringlab.plan import Plan
+
+ENDED = ("succeeded", "failed", "cancelled", "timed_out")
+
+
+def is_complete(record: Record) -> bool:
+    """Whether the run has ended and the nodes hold nothing more of it."""
+    return record["status"] in ENDED and not record["uncollected"]
+
+
+def now_iso() -> str:
+    return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
+
+
+def planned_record(plan: Plan, secrets: Sequence[str]) -> Record:
+    local_link = None if plan.cluster.kind != "local" else "veth" if plan.cluster.isolate else "loopback"
+    line_label = format_rate(plan.line_rate_bps) if plan.line_rate_bps else local_link or "unrated"
+    return {
+        "format": FORMAT,
+        "id": run_id(format_rate(plan.rate_bps) if plan.rate_bps else "uncapped", line_label, plan.name),
+        "name": plan.name,
+        "status": "planned",
+        "started_at": None,
+        "duration_seconds": None,
+        "cluster": plan.cluster.kind,
+        "hosts": list(plan.cluster.hosts),
+        "isolated": plan.cluster.isolate,
+        "nodes": plan.nodes,
+        "world_size": plan.world_size,
+        "roles": [
+            {
+                "name": role.name,
+                "command": redact_arguments(role.command.shown, secrets),
+                "nodes": list(role.nodes),
+                "nproc": role.nproc,
+            }
+            for role in plan.roles
+        ],
+        "device": plan.device,
+        "backend": None,
+        "launcher": "spawn" if plan.spawn_reason(plan.roles[0]) else "fork",
+        "launcher_reason": plan.spawn_reason(plan.roles[0]),
+        "data": None if not plan.training else "synthetic" if plan.training.synthetic else "real",
+        "workload": _workload(plan),
+        "bandwidth": {
+            "requested_bps": plan.rate_bps,
+            "applied": False,
+            "not_applied_reason": plan.why_not_capped,
+            "peak_bps": None,
+            "line_rate_bps": plan.line_rate_bps,
+            "transport": plan.transport,
+            "nodes": [],
+        },
+        "steps": {"count": 0, "median_seconds": None, "samples_per_second": None},
+        "startup": {"total_seconds": None, "phases": {}},
+        "parameters": None,
+        "results": None,
+        "failure": None,
+        "findings": [],
+        "notes": list(plan.notes),
+        "uncollected": [],
+    }
+
+
+def _workload(plan: Plan) -> dict[str, Any] | None:
+    if not plan.training:
+        return None
+    train = plan.training.train
+    return {
+        "model": plan.training.model.name,
+        "dataset": plan.training.data.name,
+        "batch_size": train.batch_size,
+        "steps": train.steps,
+        "epochs": train.epochs,
+        "shortened": plan.training.shortened,
+    }
+
+
+def resolved_config(plan: Plan, secrets: Sequence[str]) -> dict[str, Any]:
+    """Return the config with what fitting it to the nodes decided."""
+    config = {**plan.config, "nproc": plan.roles[0].nproc}
+    if plan.training:
+        config |= {
+            "data": dataclasses.asdict(plan.training.data),
+            "train": dataclasses.asdict(plan.training.train),
+        }
+    return redact_config(config, secrets)

@@ -1,0 +1,51 @@
+"""The entry point: picks the command, and turns errors into messages and exit statuses."""
+
+import importlib
+import io
+import os
+import sys
+import traceback
+
+from ringlab.cli.output import CANCELLED_STATUS, Output
+from ringlab.errors import Refusal, RinglabError, suggest
+
+COMMANDS = ("ls", "status", "logs", "attach", "cancel")
+
+
+def main() -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:]
+    ours = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    output = Output(as_json="--json" in ours)
+    rest = [a for a in ours if a not in ("--json", "--debug")] + arguments[len(ours) :]
+    try:
+        return _dispatch(rest, output)
+    except KeyboardInterrupt:
+        output.error("interrupted")
+        return CANCELLED_STATUS
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as error:
+        if "--debug" in ours:
+            traceback.print_exc()
+        if isinstance(error, RinglabError):
+            output.error(str(error))
+            return error.exit_status
+        output.error(f"ringlab itself failed with {error!r}\nAdd --debug to see where.")
+        return 1
+
+
+def _dispatch(arguments: list[str], output: Output) -> int:
+    first = arguments[0] if arguments else ""
+    if first.isalpha() and first not in COMMANDS:
+        raise Refusal(
+            f"there is no command called {first!r}.{suggest(first, COMMANDS)}\n"
+            f"The commands are {', '.join(COMMANDS)}. A script and its arguments go after `--`."
+        )
+    # Loaded by name, so that each command pays only for its own imports.
+    module = importlib.import_module(f"ringlab.cli.{first if first in COMMANDS else 'run'}")
+    status: int = module.main(arguments[1:] if first in COMMANDS else arguments, output)
+    return status

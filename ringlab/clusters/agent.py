@@ -1,0 +1,142 @@
+"""The controller's end of a node's agent: sends it our code, then requests. No user text crosses a shell."""
+
+import contextlib
+import functools
+import json
+import socket
+import subprocess
+import zlib
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from ringlab.bundled import PACKAGE
+from ringlab.errors import RinglabError
+from ringlab.node.wire import GREETING, pack_frame, read_frame
+
+REPLY_SECONDS = 20.0
+_GREETING_SECONDS = 60.0
+_MAX_CHATTER_BYTES = 1 << 20
+
+# The same text on every node, and valid in sh, csh and fish. The interpreter's path comes on standard input;
+# python3 stands in for a missing one, so that preflight can still report everything else.
+START_SCRIPT = (
+    'exec 2>&1; read -r p; case $p in "~/"*) p=$HOME/${p#??};; esac; '
+    'for q in "$p" python3; do command -v "$q" >/dev/null && exec "$q" -I -S -c '
+    '"import sys;exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))"; done; '
+    'echo "found no Python: tried $p and python3"'
+)
+
+
+class NodeProblem(RinglabError):
+    """A node answered that it cannot do what was asked."""
+
+
+class Unreachable(RinglabError):
+    """A node did not answer, which says nothing about the run on it."""
+
+
+class Channel(Protocol):
+    """A socket, or an SSH channel."""
+
+    def sendall(self, data: bytes, /) -> None: ...
+    def recv(self, count: int, /) -> bytes: ...
+    def settimeout(self, seconds: float | None, /) -> None: ...
+
+
+@functools.cache
+def _agent_code() -> bytes:
+    folder = PACKAGE / "node"
+    sources = {f"ringlab_node.{path.stem}": path.read_text() for path in folder.glob("*.py")}
+    sources["ringlab_node"] = sources.pop("ringlab_node.__init__")
+    pieces = (folder / "bootstrap.py").read_bytes(), zlib.compress(json.dumps(sources).encode())
+    return b"".join(b"%d\n%s" % (len(piece), piece) for piece in pieces)
+
+
+class Agent:
+    """Its requests are the methods of ringlab.node.agent.Requests. For one thread at a time."""
+
+    def __init__(self, channel: Channel, close: Callable[[], None], python: str) -> None:
+        self._channel, self._close = channel, close
+        self.open = True
+        try:
+            self._greet(python)
+        except BaseException:
+            self.close()
+            raise
+
+    def _greet(self, python: str) -> None:
+        self._channel.settimeout(_GREETING_SECONDS)
+        heard = b""
+        # If the far end has already given up, what it said is more use than the broken pipe.
+        with contextlib.suppress(OSError, EOFError):
+            self._channel.sendall(python.encode(errors="surrogateescape") + b"\n" + _agent_code())
+        with contextlib.suppress(OSError):
+            while len(heard) < _MAX_CHATTER_BYTES and (piece := self._channel.recv(4096)):
+                heard += piece
+                if GREETING in heard:
+                    return
+        said = heard.decode(errors="replace").strip().rpartition("\n")[2][:300] or "the node said nothing"
+        raise Unreachable(f"cannot start Python: {said}.\nName the interpreter with cluster.python=PATH.")
+
+    def call(
+        self,
+        request: str,
+        /,
+        body: bytes = b"",
+        on_item: Callable[[dict[str, Any], bytes], None] | None = None,
+        patience_seconds: float = REPLY_SECONDS,
+        **arguments: object,
+    ) -> Any:
+        """Return a request's result. Any items that the node sends before it go to `on_item`."""
+        try:
+            self._channel.settimeout(patience_seconds)
+            self._exchange(lambda: self._channel.sendall(pack_frame({"name": request, "arguments": arguments}, body)))
+            while True:
+                reply, data = self._exchange(lambda: read_frame(self._channel.recv))
+                if "item" not in reply:
+                    break
+                assert on_item
+                on_item(reply["item"], data)
+        except BaseException:
+            self.close()  # The rest of this reply would be taken for the next.
+            raise
+        if "error" in reply:
+            raise NodeProblem(reply["error"])
+        return reply["result"]
+
+    def _exchange(self, action: Callable[[], Any]) -> Any:
+        try:
+            return action()
+        except TimeoutError as error:
+            raise Unreachable("it stopped answering") from error
+        except (OSError, EOFError, ValueError) as error:
+            raise Unreachable(str(error) or "the connection closed") from error
+
+    def close(self) -> None:
+        if self.open:
+            self.open = False
+            self._close()
+
+
+def start_beside(argv: list[str], stderr: Any = None) -> tuple[socket.socket, Callable[[], None]]:
+    """Start a helper process on a socket; return our end, and a function that ends it."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        # In its own session, so that Ctrl-C reaches only us and the cancel can still get through.
+        process = subprocess.Popen(argv, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=stderr, start_new_session=True)
+
+    def close() -> None:
+        with contextlib.suppress(OSError):
+            ours.shutdown(socket.SHUT_RDWR)
+        ours.close()
+        try:
+            process.wait(1)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+    return ours, close
+
+
+def local_agent(python: str) -> Agent:
+    return Agent(*start_beside(["/bin/sh", "-c", START_SCRIPT]), python)

@@ -1,0 +1,48 @@
+"""Nodes on this machine: network namespaces where they can be had, and loopback where not."""
+
+import dataclasses
+import sys
+
+from ringlab.clusters.agent import Agent, local_agent
+from ringlab.clusters.cluster import Attachment, Nodes, Wiring, in_parallel, start_each
+from ringlab.errors import RinglabError
+from ringlab.node import hub
+from ringlab.node.errors import NodeError
+from ringlab.node.network import LOOPBACK
+from ringlab.node.survey import Facts
+from ringlab.plan import Plan
+
+
+class LocalCluster:
+    one_machine = True
+
+    def __init__(self) -> None:
+        self._unshare: list[str] = []
+
+    def connect(self, index: int) -> Agent:
+        return local_agent(sys.executable)
+
+    def wire(self, nodes: Nodes, plan: Plan, facts: dict[int, Facts]) -> Wiring:
+        if plan.cluster.isolate:
+            try:
+                self._unshare = hub.find_isolation()
+            except NodeError as error:
+                reason = f"no network namespaces with tc here: {error}"
+                cluster = dataclasses.replace(plan.cluster, isolate=False, loopback_reason=reason)
+                plan = dataclasses.replace(plan, cluster=cluster)
+                if not plan.why_not_capped:
+                    plan = plan.noting(f"The nodes share loopback ({reason}).")
+        attachments = {
+            index: Attachment(hub.node_address(index), hub.INTERFACE)
+            if self._unshare
+            else Attachment("127.0.0.1", LOOPBACK)
+            for index in facts
+        }
+        return Wiring(plan, attachments, nodes[0].call("open_beacon", address="127.0.0.1", token=""), [])
+
+    def start(self, nodes: Nodes, paths: list[str]) -> dict[int, RinglabError]:
+        if self._unshare:
+            return in_parallel(lambda _: nodes[0].call("start", paths=paths, module="hub", prefix=self._unshare), [0])[
+                1
+            ]
+        return start_each(nodes, paths)

@@ -1,0 +1,117 @@
+"""Opens the Fabric connection to a host, and starts the agent on one raw channel of it."""
+
+import contextlib
+import logging
+import random
+import re
+import socket
+import tempfile
+import threading
+import time
+from typing import IO, Any
+
+import fabric
+import paramiko
+from paramiko.auth_strategy import AuthFailure
+
+from ringlab.clusters.agent import REPLY_SECONDS, START_SCRIPT, Agent, Unreachable, start_beside
+from ringlab.clusters.ssh.host_keys import KnownHosts
+from ringlab.clusters.ssh.identities import Identities
+from ringlab.clusters.ssh.target import Target
+
+# sshd starts to drop connections at ten unfinished handshakes.
+_HANDSHAKES_PER_SERVER = 6
+_ATTEMPTS = 5
+_KEEPALIVE_SECONDS = 15
+_TURNED_AWAY = re.compile(r"kex_exchange_identification|Connection reset|Connection closed by (?!UNKNOWN)")
+
+_handshakes: dict[str, threading.Semaphore] = {}
+
+# Paramiko logs a traceback for each error that it also raises.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+class _Busy(Unreachable):
+    """The server hung up before the handshake, as one does that has too many at once."""
+
+
+def ssh_agent(target: Target, python: str) -> Agent:
+    for attempt in range(1, _ATTEMPTS):
+        with contextlib.suppress(_Busy):
+            return _connect(target, python)
+        time.sleep(random.uniform(0.1, 0.5) * attempt)
+    return _connect(target, python)
+
+
+def _connect(target: Target, python: str) -> Agent:
+    with contextlib.ExitStack() as undo:
+        proxy_errors = undo.enter_context(tempfile.TemporaryFile())
+        identities = Identities(target)
+        with _handshakes.setdefault(target.first_hop, threading.Semaphore(_HANDSHAKES_PER_SERVER)):
+            started = time.monotonic()
+            try:
+                connection = _open(target, _dial(target, proxy_errors, undo), identities)
+                undo.callback(connection.close)
+                connection.open()
+                connection.transport.set_keepalive(_KEEPALIVE_SECONDS)
+                channel = connection.transport.open_session(timeout=REPLY_SECONDS)
+                channel.exec_command(f"sh -c '{START_SCRIPT}'")
+            except AuthFailure as error:
+                locked = "".join(f"\n{file} needs the agent: ssh-add {file}" for file in identities.unusable)
+                raise Unreachable(
+                    f"it accepted none of our keys for user {target.user}.{locked}\n"
+                    f"`ssh {target.alias}` must work without a password."
+                ) from error
+            except (OSError, EOFError, paramiko.SSHException) as error:
+                raise _explain(target, error, proxy_errors, time.monotonic() - started) from error
+        return Agent(channel, undo.pop_all().close, python)
+
+
+def _dial(target: Target, proxy_errors: IO[bytes], undo: contextlib.ExitStack) -> socket.socket:
+    if target.proxy:
+        handle, close = start_beside(list(target.proxy), stderr=proxy_errors)
+        undo.callback(close)
+        return handle
+    handle = undo.enter_context(socket.create_connection((target.hostname, target.port), target.connect_seconds))
+    handle.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return handle
+
+
+def _open(target: Target, handle: socket.socket, identities: Identities) -> Any:
+    known_hosts = KnownHosts(target)
+
+    def make_transport(*arguments: Any, **keywords: Any) -> paramiko.Transport:
+        transport = paramiko.Transport(*arguments, **keywords)
+        options = transport.get_security_options()
+        options.key_types = known_hosts.prefer_known(tuple(options.key_types))
+        return transport
+
+    connection = fabric.Connection(
+        target.hostname,
+        user=target.user,
+        port=target.port,
+        # `ssh -G` has already read the config, and Fabric's reader would get parts of it wrong.
+        config=fabric.Config(overrides={"load_ssh_configs": False}, lazy=True),
+        connect_kwargs={
+            "sock": handle,
+            "auth_strategy": identities,
+            "transport_factory": make_transport,
+            "banner_timeout": target.connect_seconds + 5,
+        },
+    )
+    connection.client.set_missing_host_key_policy(known_hosts)
+    return connection
+
+
+def _explain(target: Target, error: Exception, proxy_errors: IO[bytes], waited_seconds: float) -> Unreachable:
+    proxy_errors.seek(0)
+    lines = proxy_errors.read(1 << 16).decode(errors="replace").splitlines()
+    said = " ".join([line for line in lines if not line.startswith("Warning: Permanently added")][-3:])
+    reason = (said or getattr(error, "strerror", None) or str(error) or "it hung up").rstrip(".")
+    hung_up = _TURNED_AWAY.search(said) if said else isinstance(error, (EOFError, paramiko.SSHException))
+    kind = _Busy if hung_up and waited_seconds < target.connect_seconds else Unreachable
+    way = " through its proxy" if target.proxy else ""
+    return kind(
+        f"cannot connect to {target.hostname}:{target.port}{way}: {reason}.\n"
+        f"Check that `ssh {target.alias}` works, or take it out of cluster.hosts."
+    )

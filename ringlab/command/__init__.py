@@ -1,0 +1,1 @@
+"""Understands the command that ranks run, and decides how they may be started."""

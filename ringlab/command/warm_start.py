@@ -1,0 +1,158 @@
+"""Reads a script, and the local modules that it imports, to see whether importing torch first is safe.
+
+Nothing is executed. Any sign that the script prepares the ground for torch is a doubt, and a doubt costs only
+the warm start.
+"""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+MAX_MODULES = 500
+
+# Importing one of these imports torch.
+_TORCH_LIBRARIES = {
+    "torch",
+    "torchvision",
+    "torchaudio",
+    "lightning",
+    "pytorch_lightning",
+    "accelerate",
+    "timm",
+}
+# These set variables or patch Python, and ask to be imported before torch.
+_EARLY_LIBRARIES = {"dotenv", "comet_ml", "unsloth", "gevent", "eventlet", "deepspeed", "habana_frameworks"}
+_EARLY_NAMES = {
+    "putenv",
+    "unsetenv",
+    "sched_setaffinity",
+    "setdlopenflags",
+    "CDLL",
+    "LoadLibrary",
+    "addsitedir",
+}
+_DYNAMIC_NAMES = {"exec", "__import__", "import_module", "run_path", "run_module"}
+_READERS = {"get", "copy", "items", "keys", "values", "index"}
+_TRAINING = re.compile(rb"optim|DistributedDataParallel|torch\.compile|Trainer")
+# Read when the compiler is imported, which for a script is long after torch.
+_COMPILER_VARIABLE = re.compile(rb"""["'](TORCHDYNAMO|TORCHINDUCTOR|TORCH_COMPILE|TRITON)_\w+["']""")
+
+
+@dataclass
+class Verdict:
+    doubt: str | None = None
+    needs_torch: bool = False  # Whether it imports torch unconditionally.
+    trains: bool = False
+
+
+def judge_source(source: bytes, name: str, search_folder: Path) -> Verdict:
+    reader = _Reader(search_folder)
+    reader.read(source, name, search_folder, certain=True)
+    return reader.finish()
+
+
+def judge_module(module: str, search_folder: Path) -> Verdict:
+    reader = _Reader(search_folder)
+    if not reader.follow(search_folder, f"{module}.__main__", certain=True):
+        return Verdict(doubt=f"{module} is not in the working directory, so it was not read")
+    return reader.finish()
+
+
+class _Reader:
+    """Goes through statements in the order that they would run, until one is sure to have imported torch."""
+
+    def __init__(self, search_folder: Path) -> None:
+        self._root = search_folder
+        self._verdict = Verdict()
+        self._seen: set[Path] = set()
+        self._mentions_torch = self._tunes_compiler = False
+
+    def finish(self) -> Verdict:
+        if not self._mentions_torch and not self._verdict.doubt:
+            self._verdict.doubt = "the script does not import torch itself"
+        self._verdict.trains &= not self._tunes_compiler
+        return self._verdict
+
+    def _doubt(self, reason: str) -> None:
+        if not self._verdict.needs_torch:
+            self._verdict.doubt = self._verdict.doubt or reason
+
+    def read(self, source: bytes, name: str, package: Path, certain: bool) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                tree = ast.parse(source)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            self._doubt(f"{name} could not be parsed")
+            return
+        self._verdict.trains |= bool(_TRAINING.search(source))
+        self._tunes_compiler |= bool(_COMPILER_VARIABLE.search(source))
+        for statement in tree.body:
+            for node, what in _preparations(statement):
+                self._doubt(f"{name}, line {node.lineno}, {what} before importing torch")
+            for inner in ast.walk(statement):
+                if isinstance(inner, (ast.Import, ast.ImportFrom)):
+                    self._read_import(inner, name, package, certain and inner is statement)
+
+    def _read_import(self, node: ast.Import | ast.ImportFrom, name: str, package: Path, certain: bool) -> None:
+        base, modules = self._root, [alias.name for alias in node.names]
+        if isinstance(node, ast.ImportFrom):
+            modules = [f"{node.module or ''}.{module}" for module in modules]
+            base = package.joinpath(*[".."] * (node.level - 1)) if node.level else base
+        for module in modules:
+            library = module.partition(".")[0]
+            if self.follow(base, module, certain):
+                continue
+            if library in _EARLY_LIBRARIES:
+                self._doubt(f"{name}, line {node.lineno}, imports {library} before torch")
+            elif library in _TORCH_LIBRARIES:
+                self._mentions_torch = True
+                self._verdict.needs_torch |= certain
+
+    def follow(self, base: Path, module: str, certain: bool) -> bool:
+        """Read the local files that importing `module` runs, and return whether there are any."""
+        found = False
+        for part in filter(None, module.split(".")):
+            base = base / part
+            path = next((p for p in (base / "__init__.py", base.parent / f"{part}.py") if p.is_file()), None)
+            found |= path is not None
+            if path and path.resolve() not in self._seen:
+                if len(self._seen) == MAX_MODULES:
+                    self._doubt(f"the script imports over {MAX_MODULES} of its own modules before torch")
+                    break
+                self._seen.add(path.resolve())
+                self.read(path.read_bytes(), path.name, path.parent, certain)
+        return found
+
+
+def _last_name(node: ast.AST) -> str | None:
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else None
+
+
+def _preparations(statement: ast.stmt) -> Iterator[tuple[ast.expr | ast.alias, str]]:
+    """Yield whatever in a statement could change how torch loads."""
+    for parent in ast.walk(statement):
+        for node in ast.iter_child_nodes(parent):
+            if isinstance(node, ast.alias) and node.name in ("environ", "environb") and node.asname:
+                yield node, "may set environment variables"
+            if not isinstance(node, ast.expr):
+                continue
+            name = _last_name(node)
+            is_path = isinstance(node, ast.Attribute) and name == "path" and _last_name(node.value) == "sys"
+            if name in ("environ", "environb") and not _only_reads(parent):
+                yield node, "sets environment variables"
+            elif is_path and not _only_reads(parent):
+                yield node, "changes sys.path"
+            elif name in _EARLY_NAMES or name in _DYNAMIC_NAMES:
+                yield node, f"calls {name}"
+
+
+def _only_reads(parent: ast.AST) -> bool:
+    if isinstance(parent, ast.Subscript):
+        return isinstance(parent.ctx, ast.Load)
+    if isinstance(parent, ast.Call):
+        return _last_name(parent.func) in ("dict", "list", "sorted", "len", "print")
+    return isinstance(parent, (ast.Compare, ast.comprehension, ast.For)) or _last_name(parent) in _READERS

@@ -1,0 +1,150 @@
+"""Checks what the schema's types cannot: ranges, choices, and settings that contradict each other."""
+
+import copy
+import functools
+import ipaddress
+import math
+import re
+from typing import Any
+
+from ringlab.config.schema import Settings
+from ringlab.config.units import parse_duration
+from ringlab.errors import Refusal, suggest
+from ringlab.node.hub import MAX_NODES as MAX_LOCAL_NODES
+
+MAX_NODES = 1024
+MAX_LOCAL_RANKS = 512
+MIN_PEER_TIMEOUT_SECONDS = 3
+
+_RANGES: dict[str, tuple[float, float]] = {
+    "nodes": (1, MAX_NODES),
+    "cluster.nodes": (1, MAX_NODES),
+    "nproc": (1, 256),
+    "hardware.gpus": (0, 256),
+    "hardware.cpu_steps": (1, 10**9),
+    "hardware.cpu_batch_size": (1, 2**20),
+    "hardware.cpu_eval_samples": (0, 10**9),
+    "model.lr": (0, 1000),
+    "data.epochs": (1, 10**6),
+    "data.batch_size": (1, 2**20),
+    "train.steps": (1, 10**9),
+    "train.epochs": (1, 10**6),
+    "train.batch_size": (1, 2**20),
+    "train.lr": (0, 1000),
+    "train.momentum": (0, 1),
+    "train.weight_decay": (0, 1),
+    "train.seed": (0, 2**32 - 1),
+    "train.workers": (0, 256),
+    "train.eval_samples": (0, 10**9),
+}
+_CHOICES = {
+    "launcher": ("fork", "spawn"),
+    "network.transport": ("tcp", "rdma"),
+    "hardware.device": ("auto", "cpu"),
+    "cluster.kind": ("local", "ssh"),
+}
+TRAINER_CHOICES = {"model.name": ("resnet50", "tiny_cnn"), "data.name": ("cifar10", "synthetic")}
+
+_SET_BY_LAUNCHER = re.compile(
+    r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|ROLE_NAME"
+    r"|RINGLAB_(OUTPUT_DIR|CHECKPOINT_DIR|PROBE|SUPERVISOR|FORK_SERVER)"
+)
+_STEERS_TRAFFIC = re.compile(r"(GLOO|NCCL|TP)_SOCKET_IFNAME|NCCL_NET(_PLUGIN)?")
+_HOST = re.compile(r"(\w[\w.@-]*@)?\w[\w.-]*(:[0-9]{1,5})?", re.ASCII)
+
+
+def check_settings(settings: Settings) -> Settings:
+    """Return the settings with choices in lower case and `none` read as null, or refuse them."""
+    settings = copy.deepcopy(settings)
+    for key in ("bw", "timeout", "hang_timeout"):
+        if str(getattr(settings, key)).strip().lower() in ("none", "null"):
+            setattr(settings, key, None)
+    for key, (low, high) in _RANGES.items():
+        value = getattr(*_holder(settings, key))
+        if value is not None and (math.isnan(value) or not low <= value <= high):
+            raise Refusal(f"{key}={value} is out of range.\nWrite a number from {low:,} to {high:,}.")
+    for key, choices in {**_CHOICES, **({} if settings.command else TRAINER_CHOICES)}.items():
+        value = str(getattr(*_holder(settings, key)) or "").strip().lower()
+        if value not in choices:
+            what = f"{key}={value} is not known.{suggest(value, choices)}" if value else f"{key} is not set."
+            raise Refusal(f"{what}\nChoose from {', '.join(choices)}.")
+        setattr(*_holder(settings, key), value)
+    _check_text(vars(settings))
+    _check_cluster(settings)
+    _check_network(settings)
+    _check_variables(settings)
+    batch_size, least = settings.train.batch_size, settings.model.min_batch_size
+    if batch_size and batch_size < least and not settings.command:
+        raise Refusal(f"train.batch_size={batch_size} is too small: {settings.model.name} needs {least} or more.")
+    return settings
+
+
+def _holder(settings: Settings, key: str) -> tuple[Any, str]:
+    *sections, name = key.split(".")
+    return functools.reduce(getattr, sections, settings), name
+
+
+def _check_text(values: dict[str, Any], prefix: str = "") -> None:
+    """Refuse characters that cannot cross to a process: NUL anywhere, line ends in names and paths."""
+    for name, value in values.items():
+        if hasattr(value, "__dataclass_fields__"):
+            _check_text(vars(value), f"{name}.")
+            continue
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        forbidden = "\0" if name in ("env", "command") else "[\0-\x1f\x7f]"
+        if any(isinstance(item, str) and re.search(forbidden, item) for item in items):
+            raise Refusal(f"{prefix}{name} holds a control character.")
+        if value == "" and name != "folder":
+            raise Refusal(f"{prefix}{name} is empty.\nGive it a value, or leave it out.")
+
+
+def _check_cluster(settings: Settings) -> None:
+    cluster, nodes = settings.cluster, settings.nodes or settings.cluster.nodes or 1
+    if cluster.kind == "local":
+        if cluster.hosts:
+            raise Refusal("cluster.hosts is set, but cluster=local runs on this machine alone.\nAdd cluster=ssh.")
+        if nodes > MAX_LOCAL_NODES or nodes * (settings.nproc or 1) > MAX_LOCAL_RANKS:
+            raise Refusal(
+                f"nodes={nodes} x nproc={settings.nproc or 1} is more than cluster=local takes: "
+                f"{MAX_LOCAL_NODES} nodes and {MAX_LOCAL_RANKS} ranks."
+            )
+        return
+    if not cluster.hosts:
+        raise Refusal("cluster=ssh has no hosts.\nName them as ssh does: 'cluster.hosts=[gpu-a,gpu-b]'")
+    if not nodes <= len(cluster.hosts) <= MAX_NODES:
+        raise Refusal(
+            f"nodes={nodes}, but cluster.hosts names {len(cluster.hosts)}.\n"
+            f"It needs one host for each node, and takes up to {MAX_NODES:,}."
+        )
+    for position, host in enumerate(cluster.hosts):
+        if not isinstance(host, str) or not _HOST.fullmatch(host):
+            raise Refusal(f"cluster.hosts[{position}] is {host!r}.\nWrite HOST, USER@HOST or USER@HOST:PORT.")
+
+
+def _check_network(settings: Settings) -> None:
+    if settings.bw is not None and settings.network.transport != "tcp":
+        raise Refusal(
+            f"bw={settings.bw} cannot cap network.transport=rdma: RDMA traffic passes by tc.\n"
+            "Use network.transport=tcp, or bw=null."
+        )
+    if settings.network.subnet:
+        try:
+            ipaddress.IPv4Network(settings.network.subnet, strict=False)
+        except ValueError:
+            raise Refusal(f"network.subnet={settings.network.subnet} is not like 10.1.0.0/16.") from None
+    if parse_duration("peer_timeout", settings.peer_timeout) < MIN_PEER_TIMEOUT_SECONDS:
+        raise Refusal(
+            f"peer_timeout={settings.peer_timeout} is too short: nodes report once a second.\n"
+            f"Write {MIN_PEER_TIMEOUT_SECONDS}s or more."
+        )
+
+
+def _check_variables(settings: Settings) -> None:
+    for name in settings.env:
+        if _SET_BY_LAUNCHER.fullmatch(name):
+            raise Refusal(f"env.{name} cannot be set: ringlab gives each rank its own.")
+        if settings.bw is not None and _STEERS_TRAFFIC.fullmatch(name):
+            raise Refusal(
+                f"env.{name} could send gradients round bw={settings.bw}.\n"
+                "Choose the interface with network.interface=NAME or network.subnet=CIDR."
+            )

@@ -1,0 +1,126 @@
+"""Reads a YAML config file as its author meant it, and hands it to Hydra."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any, ClassVar
+from urllib.parse import quote, unquote
+
+import yaml
+from hydra.core.object_type import ObjectType
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from omegaconf import OmegaConf
+from omegaconf.errors import GrammarParseError
+
+from ringlab.config.groups import GROUPS, config_files, find_config
+from ringlab.errors import Refusal
+
+MAX_FILE_BYTES = 1 << 20
+MAX_VALUES = 10_000
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the schema to type, so 12:00:00, no and 012 stay what was written."""
+
+    yaml_implicit_resolvers: ClassVar[dict[str, list[tuple[str, re.Pattern[str]]]]] = {  # type: ignore[misc]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_config(path: Path) -> tuple[dict[str, Any], str | None]:
+    """Return a file's content and the package that its header names."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise Refusal(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a config file.")
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        # Editors leave tabs at line ends, and a DOS end-of-file mark, where YAML allows neither.
+        text = re.sub(r"[ \t]+(?=[\r\n]|\Z)", "", text.rstrip("\x1a"))
+        content = _normalise(yaml.load(text, _TextLoader) or {}, [MAX_VALUES], path)
+    except OSError as error:
+        raise Refusal(f"cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise Refusal(f"{path}, line {line}: this is not UTF-8.\nSave the file as UTF-8.") from error
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        advice = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Check indents and quotes."
+        raise Refusal(f"{path}, line {line}: {error.problem}.\n{advice}") from error
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise Refusal(f"{path} is not YAML that can be read: {str(error).splitlines()[0]}") from error
+    if not isinstance(content, dict):
+        raise Refusal(f"{path} must hold `key: value` lines, with a space after each colon.")
+    header = re.search(r"^#\s*@package\s+(\S+)", text, re.MULTILINE | re.IGNORECASE)
+    return content, header[1].lower() if header else None
+
+
+def _normalise(value: Any, budget: list[int], path: Path, keep_case: bool = False) -> Any:
+    """Put keys in lower case, variables' names aside, and stop aliases from expanding without end."""
+    budget[0] -= 1
+    if budget[0] < 0:
+        raise Refusal(f"{path} holds more than {MAX_VALUES:,} values, the limit for a config file.")
+    if isinstance(value, list):
+        return [_normalise(item, budget, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    named = ((str(key) if keep_case else str(key).lower(), item) for key, item in value.items())
+    return {key: _normalise(item, budget, path, keep_case=key == "env") for key, item in named}
+
+
+def interpolation_advice(key: str, value: object) -> str:
+    escaped = str(value).replace("${", "\\${")
+    return f"{key} holds ${{...}}, which here must name another config key.\nTo keep it as text, write {escaped}"
+
+
+class ConfFolders(ConfigSource):
+    """Hydra's view of the two conf/ folders. Its path is the working directory."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "ringlab"
+
+    @classmethod
+    def url(cls, workdir: Path) -> str:
+        return f"{cls.scheme()}://{quote(bytes(workdir))}"
+
+    @property
+    def _workdir(self) -> Path:
+        return Path(unquote(self.path, errors="surrogateescape"))
+
+    def _find(self, config_path: str) -> Path | None:
+        group, _, name = config_path.rpartition("/")
+        return find_config(self._workdir, group, name)
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = self._find(config_path)
+        assert path
+        content, package = read_config(path)
+        try:
+            config = OmegaConf.create(content)
+        except GrammarParseError as error:
+            raise Refusal(f"{path}: {interpolation_advice(str(error.full_key), error.value)}") from error
+        # An experiment sets keys anywhere, whether or not its file says so.
+        package = package or ("_global_" if config_path.startswith("exp/") else None)
+        return ConfigResult(provider=self.provider, path=str(path), config=config, header={"package": package})
+
+    def available(self) -> bool:
+        return True
+
+    def is_group(self, config_path: str) -> bool:
+        return config_path in GROUPS
+
+    def is_config(self, config_path: str) -> bool:
+        return self._find(config_path) is not None
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        return [*config_files(self._workdir, config_path)]

@@ -1,0 +1,55 @@
+"""Reads KEY=VALUE arguments. A plain value is taken as typed, so ~, #, = and spaces need no inner quotes."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from ringlab.errors import Refusal
+
+_KEY = re.compile(r"(\+\+|\+|~)?([A-Za-z_][\w.-]*)", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Override:
+    key: str
+    value: Any  # Text, a list, a dict or None.
+
+
+def parse_override(argument: str) -> Override:
+    left, equals, text = argument.partition("=")
+    match = _KEY.fullmatch(left.strip())
+    if not match or not (equals or match[1] == "~"):
+        raise Refusal(f"{argument!r} is not of the form KEY=VALUE.\nA script and its arguments go after `--`.")
+    section, dot, rest = match[2].partition(".")
+    key = section.lower() + dot + (rest if section.lower() == "env" else rest.lower())
+    if match[1] == "~" or (text.lower() == "null" and not key.startswith("env.")):
+        return Override(key, None)
+    # A variable's value may well be JSON.
+    structured = ("'", '"') if key.startswith("env.") else ("'", '"', "[", "{")
+    return Override(key, _parse_structure(left, text) if text.startswith(structured) else text)
+
+
+def _parse_structure(key: str, text: str) -> Any:
+    """Read a list, a dict or a quoted string, in Hydra's grammar."""
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={text}")
+        if not parsed.is_sweep_override():
+            return parsed.value()
+    except (HydraException, RecursionError):
+        pass
+    if text.startswith("["):
+        corrected = f"[{','.join(_quoted(item.strip()) for item in text.strip('[]').split(','))}]"
+    else:
+        corrected = _quoted(text)
+    raise Refusal(
+        f"cannot read the value in {key}={text}\n"
+        f"Close its brackets and quotes, or quote what is text: {shlex.quote(f'{key}={corrected}')}"
+    )
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '\\"') + '"'

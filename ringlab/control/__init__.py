@@ -1,0 +1,1 @@
+"""The controller: takes a plan through preflight, launch, watching and collection."""

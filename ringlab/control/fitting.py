@@ -1,0 +1,114 @@
+"""Fills in what a plan leaves to the nodes: the device, ranks per node, the data, and a CPU run's length."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from ringlab.config.schema import TrainSettings
+from ringlab.errors import Refusal
+from ringlab.node.survey import Facts
+from ringlab.plan import Plan, Training
+
+_GPU_WORKERS = 2
+
+
+def gpu_share(plan: Plan, facts: Facts, index: int) -> list[dict[str, Any]]:
+    """Return a node's GPUs. Local nodes divide the machine's, and take turns if there are too few."""
+    if plan.hardware.device == "cpu":
+        return []
+    if plan.cluster.kind != "local" or not facts.gpus:
+        return facts.gpus
+    each = len(facts.gpus) // plan.nodes
+    return facts.gpus[index * each : (index + 1) * each] if each else [facts.gpus[index % len(facts.gpus)]]
+
+
+def ranks_share_gpus(plan: Plan, facts: Sequence[Facts]) -> bool:
+    """NCCL refuses two ranks on one GPU."""
+    if plan.cluster.kind == "local" and 0 < len(facts[0].gpus) < plan.nodes:
+        return True
+    return any(0 < len(gpu_share(plan, own, i)) < plan.ranks_on(i) for i, own in enumerate(facts))
+
+
+def _device(plan: Plan, facts: Facts, index: int) -> str:
+    build = facts.python["build"] if facts.python and facts.python["torch"] else "cuda"
+    return "cpu" if build == "cpu" or not gpu_share(plan, facts, index) else "xpu" if build == "xpu" else "cuda"
+
+
+def fit_hardware(plan: Plan, facts: Sequence[Facts]) -> Plan:
+    devices = [_device(plan, own, index) for index, own in enumerate(facts)]
+    if plan.training and len(set(devices)) > 1:
+        listed = ", ".join(f"{host} has {device}" for host, device in zip(plan.cluster.hosts, devices, strict=True))
+        raise Refusal(f"the nodes differ: {listed}.\nUse like nodes, or hardware=cpu.")
+    device = "cpu" if "cpu" in devices else devices[0]
+    gpus = min(len(gpu_share(plan, own, index)) for index, own in enumerate(facts))
+    if gpus and device == "cpu":
+        plan = plan.noting("There are GPUs, but torch is a build for CPUs only.")
+    elif plan.hardware.gpus not in (None, gpus):
+        plan = plan.noting(f"hardware={plan.hardware.name} has {plan.hardware.gpus} GPUs a node; these have {gpus}.")
+    plan = _with_device(plan, device, 1 if device == "cpu" else gpus)
+    if ranks_share_gpus(plan, facts):
+        who = "the trainer uses" if plan.training else "the script must use"
+        plan = plan.noting(f"Ranks outnumber GPUs, so {who} Gloo and not NCCL (RINGLAB_BACKEND=gloo).")
+    return plan
+
+
+def assume_hardware(plan: Plan) -> Plan:
+    """Fit a plan to what its hardware profile promises, for a dry run that may not look."""
+    if plan.hardware.device == "cpu" or plan.hardware.gpus == 0:
+        return _with_device(plan, "cpu", 1)
+    return _with_device(plan, "cuda", plan.hardware.gpus) if plan.hardware.gpus else plan
+
+
+def _with_device(plan: Plan, device: str, nproc: int) -> Plan:
+    roles = tuple(dataclasses.replace(role, nproc=role.nproc or nproc) for role in plan.roles)
+    plan = dataclasses.replace(plan, device=device, roles=roles)
+    return _fit_training(plan, plan.training) if plan.training else plan
+
+
+def _fit_training(plan: Plan, training: Training) -> Plan:
+    train, hardware, cuts = dataclasses.replace(training.train), plan.hardware, []
+    if plan.device == "cpu" and hardware.cpu_steps and not (train.steps or train.epochs):
+        train.steps = hardware.cpu_steps
+        cuts.append(f"{train.steps} steps")
+        if train.batch_size is None and hardware.cpu_batch_size:
+            train.batch_size = hardware.cpu_batch_size
+            cuts.append(f"batches of {train.batch_size}")
+        if train.eval_samples is None and hardware.cpu_eval_samples is not None:
+            train.eval_samples = hardware.cpu_eval_samples
+            cuts.append(f"{train.eval_samples} test images")
+        plan = plan.noting(
+            f"On CPUs, hardware={hardware.name} shortened this run to {', '.join(cuts)}. "
+            "Set train.steps or train.epochs to choose its length."
+        )
+    _fill_defaults(train, training, plan, shortened=bool(cuts))
+    return dataclasses.replace(plan, training=dataclasses.replace(training, train=train, shortened=bool(cuts)))
+
+
+def _fill_defaults(train: TrainSettings, training: Training, plan: Plan, shortened: bool) -> None:
+    if not (train.steps or train.epochs):
+        train.epochs = training.data.epochs
+    train.batch_size = train.batch_size or training.data.batch_size
+    if train.lr is None:
+        train.lr = training.model.lr * train.batch_size * (plan.world_size or 1) / 256
+    if train.workers is None:
+        train.workers = 0 if plan.device == "cpu" else _GPU_WORKERS
+    if train.save_model is None:
+        train.save_model = not (training.synthetic or shortened)
+
+
+def how_to_get_data(training: Training, where: str = "") -> str:
+    data = training.data
+    return f"Unpack {data.url or 'it'} in {data.root}{where}, or point data.root at it."
+
+
+def fit_data(plan: Plan, found: dict[str, Any]) -> Plan:
+    """On this machine alone, train on synthetic data if the real set is not there at all."""
+    training = plan.training
+    if not (training and found["absent"] and plan.cluster.kind == "local"):
+        return plan
+    plan = plan.noting(
+        f"{training.data.name} is not in {training.data.root}, so this run uses SYNTHETIC data. "
+        + how_to_get_data(training)
+    )
+    data = dataclasses.replace(training.data, name="synthetic", folder="", files=[], url=None)
+    return dataclasses.replace(plan, training=dataclasses.replace(training, data=data))

@@ -1,0 +1,117 @@
+"""Takes a plan from preflight to running supervisors, and opens its archive on the way."""
+
+import contextlib
+import dataclasses
+import os
+import secrets as random_secrets
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import yaml
+
+from ringlab.archive.folder import RunFolder, check_writable, create_run, write_atomically
+from ringlab.archive.provenance import write_provenance
+from ringlab.archive.record import now_iso, planned_record, resolved_config
+from ringlab.archive.redaction import find_secrets
+from ringlab.clusters.cluster import Nodes, in_parallel
+from ringlab.clusters.kinds import load_cluster
+from ringlab.control.bundle import pack_bundle
+from ringlab.control.preflight import Cleared, preflight
+from ringlab.control.snapshot import Snapshot, take_snapshot
+from ringlab.control.specs import node_specs
+from ringlab.control.whereabouts import Whereabouts
+from ringlab.node.journal import Journal, monotonic_seconds
+from ringlab.node.wire import CHUNK_BYTES
+from ringlab.plan import Plan
+
+_SHIP_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A run that has passed preflight and has a folder, which we have locked."""
+
+    run: RunFolder
+    cleared: Cleared
+    nodes: Nodes
+    start: Callable[[], bool]  # Ships and starts; returns whether every supervisor is running.
+
+
+def snapshot_for(plan: Plan) -> Snapshot | None:
+    if plan.training:
+        return None
+    needed = [role.command.file for role in plan.roles if role.command.file and not os.path.isabs(role.command.file)]
+    left_out = [Path(plan.archive_dir), Path(plan.cluster.work_dir)]
+    return take_snapshot(Path(plan.workdir), plan.snapshot_limit_bytes, left_out, needed)
+
+
+def plan_secrets(plan: Plan) -> list[str]:
+    return find_secrets(plan.env, [argument for role in plan.roles for argument in role.command.argv])
+
+
+@contextlib.contextmanager
+def prepare(plan: Plan, arguments: Sequence[str], origin_seconds: float) -> Iterator[Launch]:
+    """Refuse the plan, or yield it ready to start. `origin_seconds` is when the command was given."""
+    planned_seconds = monotonic_seconds() - origin_seconds
+    check_writable(Path(plan.archive_dir))
+    snapshot = snapshot_for(plan)
+    with Nodes(load_cluster(plan.cluster)) as nodes, tempfile.TemporaryFile() as bundle:
+        digests = pack_bundle(bundle, snapshot)
+        cleared = preflight(plan, nodes, snapshot.size_bytes if snapshot else 0)
+        plan, secrets = cleared.plan, plan_secrets(plan)
+        record = planned_record(plan, secrets)
+        run = create_run(Path(plan.archive_dir), record["id"])
+        journal = Journal(run.events, origin_seconds)
+        journal.record("planned", time_seconds=round(planned_seconds, 6))
+        journal.record("connected")
+        # Another controller may pick the same id, and nodes may share a home.
+        stem = f"{run.id}-{random_secrets.token_hex(3)}"
+        paths = [f"{site.work_dir}/{stem}-{index}" for index, site in enumerate(cleared.sites)]
+        with run.try_lock():
+            Whereabouts(plan.cluster, paths).save(run)
+            write_provenance(run, Path(plan.workdir), arguments, secrets)
+            _describe(run, cleared, digests, secrets)
+            run.write({**record, "id": run.id, "status": "running", "started_at": now_iso()})
+            yield Launch(run, cleared, nodes, lambda: _start(run, cleared, nodes, paths, bundle, journal))
+
+
+def _describe(run: RunFolder, cleared: Cleared, digests: dict[str, str], secrets: list[str]) -> None:
+    config = yaml.safe_dump(resolved_config(cleared.plan, secrets), sort_keys=False, allow_unicode=True)
+    write_atomically(run.path / "config.yaml", config)
+    run.write_json("code.json", digests)
+    hardware = [
+        {"node": index, "host": host, **dataclasses.asdict(site.facts), **dataclasses.asdict(site.attachment)}
+        for index, (host, site) in enumerate(zip(cleared.plan.cluster.hosts, cleared.sites, strict=True))
+    ]
+    run.write_json("hardware.json", hardware)
+
+
+def _start(
+    run: RunFolder, cleared: Cleared, nodes: Nodes, paths: list[str], bundle: IO[bytes], journal: Journal
+) -> bool:
+    specs = node_specs(cleared, run.id, plan_secrets(cleared.plan))
+
+    def ship(index: int) -> None:
+        agent, path, offset = nodes[index], paths[index], 0
+        while chunk := os.pread(bundle.fileno(), CHUNK_BYTES, offset):
+            if run.cancel_request.exists():
+                return
+            agent.call("receive", path=path, body=chunk, patience_seconds=_SHIP_SECONDS)
+            offset += len(chunk)
+        agent.call("unpack", path=path, patience_seconds=_SHIP_SECONDS)
+        agent.call("instruct", path=path, spec=dataclasses.asdict(specs[index]), elapsed_seconds=journal.now())
+
+    errors = in_parallel(ship, range(len(paths)))[1]
+    if run.cancel_request.exists():
+        return False
+    if not errors:
+        journal.record("shipped")
+        errors = nodes.cluster.start(nodes, paths)
+    for index, error in errors.items():
+        message = f"cannot start on node {index} ({cleared.plan.cluster.hosts[index]}): {error}"
+        journal.record("launch_failed", node=index, message=message)
+        run.cancel_request.touch()  # Stops the nodes that did start.
+    return not errors

@@ -1,0 +1,26 @@
+"""cluster.json: all that a later process needs to find a run's nodes again."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from ringlab.archive.folder import RunFolder
+from ringlab.clusters.cluster import Nodes
+from ringlab.clusters.kinds import load_cluster
+from ringlab.plan import ClusterPlan
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    cluster: ClusterPlan
+    paths: list[str]  # The run's folder on each node.
+
+    def save(self, run: RunFolder) -> None:
+        run.write_json("cluster.json", dataclasses.asdict(self))
+
+    def connect(self) -> Nodes:
+        return Nodes(load_cluster(self.cluster))
+
+
+def load_whereabouts(run: RunFolder) -> Whereabouts:
+    saved = run.read_json("cluster.json")
+    return Whereabouts(ClusterPlan(**{**saved["cluster"], "hosts": tuple(saved["cluster"]["hosts"])}), saved["paths"])

@@ -1,0 +1,22 @@
+"""The errors that ringlab shows to users, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RinglabError(Exception):
+    """The first line says what is wrong; further lines give the evidence and what to do next."""
+
+    exit_status = 1
+
+
+class Refusal(RinglabError):
+    """Raised before anything has started."""
+
+    exit_status = 2
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return " Did you mean X?" for the nearest choice, or nothing if none is near."""
+    nearest = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0.7)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

@@ -1,0 +1,106 @@
+"""The fork server: imports torch once, then forks the ranks and reports how each ends.
+
+It runs inside the start-up hook, and talks to the supervisor in lines of JSON over an inherited socket.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+from typing import Any
+
+from .processes import bind_to_parent
+
+_GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
+
+
+def serve(descriptor: int) -> None:
+    """Return in each forked rank, and never in the server."""
+    try:
+        if _serve(descriptor):
+            return
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)  # Returning would run the script in the server.
+    os._exit(0)
+
+
+def _serve(descriptor: int) -> bool:
+    with socket.socket(fileno=descriptor) as channel, channel.makefile("rb") as requests:
+
+        def tell(**message: object) -> None:
+            channel.sendall(json.dumps(message).encode() + b"\n")
+
+        request = json.loads(requests.readline())
+        doubt = _preload(request["preload"]) or _find_doubt(request["search_folder"])
+        tell(kind="warm", doubt=doubt)
+        line = b"" if doubt else requests.readline()
+        for rank in json.loads(line) if line else []:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            if (pid := os.fork()) == 0:
+                _become_rank(rank["log"], rank["env"])
+                return True
+            tell(kind="started", rank=rank["rank"], pid=pid)
+        # The ranks would die with us, before they could act on their own TERM.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                pid, status = os.wait()
+                tell(kind="exited", pid=pid, code=os.waitstatus_to_exitcode(status))
+    return False
+
+
+def _preload(modules: list[str]) -> str | None:
+    # Frozen objects are never scanned, so ranks neither copy their pages nor walk them at shutdown.
+    gc.disable()
+    try:
+        for module in modules:
+            importlib.import_module(module)
+    except Exception as error:
+        return f"importing {module} in the fork server raised {type(error).__name__}"
+    gc.freeze()
+    gc.enable()
+    return None
+
+
+def _find_doubt(search_folder: str) -> str | None:
+    """Name anything about this process that would make a fork of it differ from a fresh one."""
+    if threading.active_count() > 1:
+        return "importing torch started a thread"
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{name}").startswith(_GPU_DEVICES):
+                return "importing torch opened the GPU driver"
+    for name in sorted(os.listdir(search_folder)):
+        module = name.removesuffix(".py")
+        importable = name != module or os.path.exists(os.path.join(search_folder, name, "__init__.py"))
+        if importable and module in sys.modules and module != "__main__":
+            return f"the script's own {name} has the name of a module that torch imports"
+    return None
+
+
+def _become_rank(log: str, variables: dict[str, str]) -> None:
+    os.setsid()
+    bind_to_parent()
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    os.close(descriptor)
+    os.environ.update(variables)
+
+    # Python's own `random` reseeds itself after a fork; these do not.
+    modules: dict[str, Any] = sys.modules
+    modules["torch"].default_generator.seed()
+    if "numpy.random" in modules:
+        modules["numpy.random"].seed()
+    if "multiprocessing" in modules:
+        modules["multiprocessing"].current_process().authkey = os.urandom(32)

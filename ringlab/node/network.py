@@ -1,0 +1,100 @@
+"""A node's IPv4 addresses and routes, and the check that one node reaches another."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import fcntl
+import json
+import random
+import socket
+import struct
+import sys
+import threading
+
+from .errors import NodeError
+from .tools import read_text, run_tool
+
+LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+
+_SIOCGIFCONF = 0x8912
+_IFREQ_BYTES = 16 + struct.calcsize("LLHBBB0L")
+# Below the range that the kernel hands to outgoing connections, so none takes a port that we have picked.
+_PORTS = range(20000, 29500)
+
+
+def addresses() -> dict[str, str]:
+    """Map each address of this node, loopback aside, to its interface."""
+    if sys.platform != "linux":
+        return {}
+    table = array.array("B", bytes(_IFREQ_BYTES * 1024))
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        reply = fcntl.ioctl(handle, _SIOCGIFCONF, struct.pack("iP", len(table), table.buffer_info()[0]))
+    data = table.tobytes()[: struct.unpack("iP", reply)[0]]
+    entries = (data[start : start + _IFREQ_BYTES] for start in range(0, len(data), _IFREQ_BYTES))
+    found = {socket.inet_ntoa(e[20:24]): e[:16].split(b"\0")[0].split(b":")[0].decode() for e in entries}
+    return {address: name for address, name in found.items() if not address.startswith("127.")}
+
+
+def route_to(peer: str) -> tuple[str, str]:
+    """Return the interface and the source address that traffic to `peer` takes. Sends nothing."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        handle.connect((peer, 9))
+        source: str = handle.getsockname()[0]
+    if source == peer:
+        return LOOPBACK, source
+    with contextlib.suppress(ValueError, LookupError):
+        return json.loads(run_tool(["ip", "-json", "route", "get", peer]).stdout)[0]["dev"], source
+    return addresses().get(source, LOOPBACK), source
+
+
+def line_rate_bps(interface: str) -> int | None:
+    folder = f"/sys/class/net/{interface}"
+    speed = read_text(f"{folder}/speed").strip()
+    # Virtual interfaces have no device, and report a made-up speed.
+    return int(speed) * 10**6 if speed.isdigit() and read_text(f"{folder}/device/uevent") else None
+
+
+def bind_free_port(address: str) -> socket.socket:
+    for port in random.SystemRandom().sample(_PORTS, 200):
+        handle = socket.socket()
+        try:
+            handle.bind((address, port))
+        except OSError:
+            handle.close()
+            continue
+        return handle
+    raise NodeError(f"found no free port on {address or 'this node'} between {_PORTS[0]} and {_PORTS[-1]}")
+
+
+class Beacon:
+    """Answers connections with a token, by which a peer knows that it reached this node and no other."""
+
+    def __init__(self, address: str, token: str) -> None:
+        self._listener = bind_free_port(address)
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._listener.listen(socket.SOMAXCONN)
+        self.port: int = self._listener.getsockname()[1]
+        self._thread = threading.Thread(target=self._answer, args=(token.encode(),), daemon=True)
+        self._thread.start()
+
+    def _answer(self, token: bytes) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                with self._listener.accept()[0] as peer, contextlib.suppress(OSError):
+                    peer.sendall(token)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)  # Wakes the thread, which would keep the port.
+        self._thread.join(1)
+        self._listener.close()
+
+
+def reach(address: str, port: int, token: str) -> str | None:
+    """Connect to a Beacon, and return what went wrong, if anything."""
+    try:
+        with socket.create_connection((address, port), timeout=4) as peer:
+            return None if peer.recv(len(token)) == token.encode() else "another machine answered"
+    except OSError as error:
+        return error.strerror or str(error)

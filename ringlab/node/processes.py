@@ -1,0 +1,118 @@
+"""Tracks a run's processes by ancestry and by a mark in their environment, never by name."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from .tools import read_text, run_tool
+
+# Names the supervisor that a process belongs to, so that a later run can tell orphans from live ranks.
+OWNER_VARIABLE = "RINGLAB_SUPERVISOR"
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL = 47, 4
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, *(ctypes.c_ulong(v) for v in (value, 0, 0, 0)))
+
+
+def adopt_orphans() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def bind_to_parent() -> None:
+    """Die with the parent, and give up the capabilities that it holds for shaping traffic."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL)
+
+
+def _stat(pid: int | str) -> list[str]:
+    """Return the fields of /proc/PID/stat from the state on, or nothing if the process has ended."""
+    fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    # A process whose first thread has ended also shows as a zombie, while its other threads run.
+    return [] if not fields or (fields[0] == "Z" and fields[17] == "1") else fields
+
+
+def _pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def _parents() -> dict[int, int]:
+    if os.path.exists("/proc/self/stat"):
+        return {pid: int(fields[1]) for pid in _pids() if (fields := _stat(pid))}
+    rows = (line.split() for line in run_tool(["ps", "-A", "-o", "pid=,ppid=,stat=,comm="]).stdout.splitlines())
+    return {int(r[0]): int(r[1]) for r in rows if r[2][0] != "Z" and os.path.basename(r[-1]) != "ps"}
+
+
+def descendants() -> set[int]:
+    children: dict[int, list[int]] = {}
+    for pid, parent in _parents().items():
+        children.setdefault(parent, []).append(pid)
+    found: set[int] = set()
+    pending = [os.getpid()]
+    while pending:
+        new = children.pop(pending.pop(), [])
+        found.update(new)
+        pending += new
+    return found
+
+
+def send_signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def kill_all(find: Callable[[], set[int]], wait_seconds: float = 5.0) -> set[int]:
+    """Kill whatever `find` returns until it returns nothing. Return the processes that would not die."""
+    deadline = time.monotonic() + wait_seconds
+    while (pids := find()) and time.monotonic() < deadline:
+        send_signal(pids, signal.SIGKILL)
+        time.sleep(0.02)
+    return pids
+
+
+def reap() -> Iterator[tuple[int, int]]:
+    """Yield each ended child with its exit code, which is negative for a signal."""
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            yield ended[0], os.waitstatus_to_exitcode(ended[1])
+
+
+def owner_mark(pid: int) -> str:
+    """Identify a live process. Its start time guards against a reused pid."""
+    fields = _stat(pid)
+    return f"{_pid_namespace()}-{pid}-{fields[19]}" if fields else ""
+
+
+def _pid_namespace() -> int:
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino
+    except OSError:
+        return 0
+
+
+def orphans() -> set[int]:
+    """Find this user's processes that carry the mark of a supervisor which has died."""
+    if not os.path.exists("/proc/self/stat"):
+        return set()
+    # Pids of another namespace mean nothing here, so their marks are not ours to judge.
+    prefix = f"{OWNER_VARIABLE}={_pid_namespace()}-"
+    found = set()
+    for pid in _pids():
+        with contextlib.suppress(OSError, ValueError):
+            if pid == os.getpid() or os.stat(f"/proc/{pid}").st_uid != os.getuid():
+                continue
+            for entry in read_text(f"/proc/{pid}/environ").split("\0"):
+                if entry.startswith(prefix) and owner_mark(int(entry.split("-")[1])) != entry.split("=")[1]:
+                    found.add(pid)
+    return found

@@ -1,0 +1,46 @@
+"""Python's start-up hook, shipped as sitecustomize.py: it runs the fork server and loads the probe.
+
+The interpreter is started with the user's own command line and calls this before it opens the script. When
+this returns, in a forked rank too, the interpreter carries on as it always does. So sys.argv, sys.path[0],
+__main__, tracebacks and shutdown are not imitated: they are the real thing.
+"""
+
+import os
+import sys
+
+
+def _start() -> None:
+    runtime = os.path.dirname(__file__)
+    supported = sys.version_info[:2] >= (3, 9)
+    if supported:
+        __import__("ringlab_node")
+
+    # Neither the script nor its children should find us.
+    sys.path[:] = [entry for entry in sys.path if entry != runtime]
+    rest = [entry for entry in os.environ.pop("PYTHONPATH", runtime).split(os.pathsep) if entry != runtime]
+    if rest:
+        os.environ["PYTHONPATH"] = os.pathsep.join(rest)
+
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+        if supported:
+            _serve_and_probe()
+
+
+def _serve_and_probe() -> None:
+    channel = os.environ.pop("RINGLAB_FORK_SERVER", None)
+    if channel:
+        __import__("ringlab_node.forkserver", fromlist=["serve"]).serve(int(channel))
+    setting = os.environ.pop("RINGLAB_PROBE", None)
+    if setting:
+        __import__("ringlab_node.probe", fromlist=["install"]).install(setting)
+
+
+if __name__ == "sitecustomize":
+    _start()

@@ -1,0 +1,119 @@
+"""Reads what a node has: hardware, interpreter, libraries and data. Changes nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import platform
+import re
+import shutil
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import gpus, network
+from .tools import complaint, read_text, run_tool
+
+# Runs in the job's interpreter. Importing torch takes seconds, so it reads the version file instead, except on
+# ROCm and XPU builds, where only torch can count the devices.
+_ASK_INTERPRETER = """
+import sys
+sys.path[:] = [entry for entry in sys.path if entry]
+import importlib.util, json, os
+facts = {"executable": sys.executable, "version": sys.version.split()[0], "torch": None, "build": "cpu"}
+facts["reads_pythonpath"] = "/ringlab-marker" in sys.path
+facts["numpy"] = importlib.util.find_spec("numpy") is not None
+spec = importlib.util.find_spec("torch")
+if spec and spec.origin:
+    about = {}
+    with open(os.path.join(os.path.dirname(spec.origin), "version.py")) as file:
+        exec(file.read(), about)
+    facts["torch"], facts["cuda"] = about["__version__"], about.get("cuda")
+    xpu = about.get("xpu") or "+xpu" in facts["torch"]
+    facts["build"] = "rocm" if about.get("hip") else "xpu" if xpu else "cuda" if facts["cuda"] else "cpu"
+    if facts["build"] in ("rocm", "xpu"):
+        import torch
+        module = torch.xpu if xpu else torch.cuda
+        facts["gpus"] = [{"index": i, "name": module.get_device_name(i)} for i in range(module.device_count())]
+print("\\n" + json.dumps(facts))
+"""
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@dataclass(frozen=True)
+class Facts:
+    hostname: str
+    system: str
+    kernel: str
+    cpu_model: str | None
+    cores: int
+    memory_bytes: int | None
+    gpus: list[dict[str, Any]]
+    addresses: dict[str, str]
+    ssh_address: str | None  # The address on which our SSH connection arrived.
+    python: dict[str, Any] | None
+    python_problem: str | None
+
+
+def survey(python: str, env: dict[str, str]) -> Facts:
+    interpreter, problem = _ask_interpreter(os.path.expanduser(python), env)
+    other_gpus = interpreter.pop("gpus", None) if interpreter else None
+    model = re.search(r"^model name\s*: (.*)", read_text("/proc/cpuinfo"), re.MULTILINE)
+    connection = os.environ.get("SSH_CONNECTION", "").split()
+    return Facts(
+        hostname=socket.gethostname(),
+        system=platform.system(),
+        kernel=platform.release(),
+        cpu_model=model[1] if model else None,
+        cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        memory_bytes=memory_bytes().get("MemTotal"),
+        gpus=other_gpus or gpus.visible_gpus(env.get("CUDA_VISIBLE_DEVICES")),
+        addresses=network.addresses(),
+        ssh_address=connection[2] if len(connection) == 4 else None,
+        python=interpreter,
+        python_problem=problem,
+    )
+
+
+def memory_bytes() -> dict[str, int]:
+    rows = re.findall(r"^(MemTotal|MemAvailable): +(\d+) kB", read_text("/proc/meminfo"), re.MULTILINE)
+    return {name: int(kib) * 1024 for name, kib in rows}
+
+
+def _ask_interpreter(python: str, env: dict[str, str]) -> tuple[dict[str, Any] | None, str | None]:
+    found = shutil.which(python, path=env.get("PATH"))
+    if not found:
+        return None, "does not exist" if os.sep in python else "is not on the PATH of a non-login shell"
+    found = os.path.abspath(found)
+    inherited = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    path = os.pathsep.join(filter(None, ["/ringlab-marker", inherited]))
+    result = run_tool([found, "-c", _ASK_INTERPRETER], timeout_seconds=120, env={**env, "PYTHONPATH": path})
+    with contextlib.suppress(ValueError, IndexError):
+        return {**json.loads(result.stdout.splitlines()[-1]), "command": found}, None
+    return None, f"did not run: {complaint(result)}"
+
+
+def find_data(root: str, folder: str, files: list[str]) -> dict[str, Any]:
+    """Look for a data set under `root`, or at `root` itself. `problem` says why it cannot be used."""
+    base = Path(os.path.expanduser("~"), os.path.expanduser(root))
+    path = base if files and os.path.exists(base / files[0]) else base / folder
+    missing = [name for name in files if not os.path.isfile(path / name)]
+    problem = f"{path} lacks {', '.join(missing)}" if missing else None
+    for name in [] if missing else files:
+        try:
+            with open(path / name, "rb") as file:
+                start = file.read(len(_LFS_POINTER))
+        except OSError as error:
+            problem = f"cannot read {path / name}: {error.strerror}"
+            break
+        if start in (b"", _LFS_POINTER):
+            problem = f"{path / name} is " + ("a git-lfs pointer, not the data" if start else "empty")
+            break
+    return {"path": str(path), "absent": missing == files, "problem": problem}
+
+
+def find_program(name: str, python: str | None, env: dict[str, str]) -> bool:
+    path = env.get("PATH", os.environ.get("PATH", os.defpath))
+    return shutil.which(name, path=os.pathsep.join([os.path.dirname(python or ""), path])) is not None

@@ -1,0 +1,197 @@
+"""Turns settings into a plan: plain, checked data that says what to run and where."""
+
+import dataclasses
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ringlab.command.parse import Command, parse_command
+from ringlab.config.checks import check_settings
+from ringlab.config.schema import (
+    Composed,
+    DataSettings,
+    HardwareSettings,
+    ModelSettings,
+    Settings,
+    TrainSettings,
+)
+from ringlab.config.units import parse_duration, parse_rate, parse_size
+
+TRAINER = Command(
+    argv=("-m", "payloads.train"),
+    is_python=True,
+    name="train",
+    needs_torch=True,
+    preload=("torch", "torch._dynamo"),
+)
+
+
+@dataclass(frozen=True)
+class ClusterPlan:
+    kind: str
+    hosts: tuple[str, ...]  # One for each node.
+    ssh_config: str | None
+    python: str
+    isolate: bool
+    work_dir: str
+    loopback_reason: str = "cluster.isolate=false"
+
+
+@dataclass(frozen=True)
+class Role:
+    """A command with a rank space of its own."""
+
+    name: str
+    command: Command
+    nodes: tuple[int, ...]
+    nproc: int | None  # None until the nodes' GPUs have been counted.
+
+
+@dataclass(frozen=True)
+class Training:
+    """What our own trainer is to do. Fitting the plan to the nodes fills in what `train` leaves open."""
+
+    model: ModelSettings
+    data: DataSettings
+    train: TrainSettings
+    shortened: bool = False
+
+    @property
+    def synthetic(self) -> bool:
+        return self.data.name == "synthetic"
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    cluster: ClusterPlan
+    roles: tuple[Role, ...]
+    training: Training | None
+    hardware: HardwareSettings
+    rate_bps: int | None
+    line_rate_bps: int | None
+    transport: str
+    interface: str | None
+    subnet: str | None
+    env: dict[str, str]
+    launcher: str
+    probe: bool
+    timeout_seconds: float | None
+    hang_timeout_seconds: float | None
+    startup_timeout_seconds: float
+    peer_timeout_seconds: float
+    workdir: str
+    snapshot_limit_bytes: int
+    archive_dir: str
+    config: dict[str, Any]
+    notes: tuple[str, ...] = ()
+    device: str | None = None  # cuda, xpu or cpu, once the nodes have been surveyed.
+
+    @property
+    def nodes(self) -> int:
+        return len(self.cluster.hosts)
+
+    @property
+    def world_size(self) -> int | None:
+        """Count the ranks of all roles."""
+        sizes = [len(role.nodes) * role.nproc for role in self.roles if role.nproc]
+        return sum(sizes) if len(sizes) == len(self.roles) else None
+
+    @property
+    def why_not_capped(self) -> str | None:
+        """Say why the cap that was asked for will not be applied."""
+        if self.rate_bps and self.nodes == 1:
+            return "one node sends nothing over the network, so this run is a baseline for any cap"
+        if self.rate_bps and self.cluster.kind == "local" and not self.cluster.isolate:
+            return f"the nodes share loopback ({self.cluster.loopback_reason})"
+        return None
+
+    @property
+    def shapes(self) -> bool:
+        return self.rate_bps is not None and not self.why_not_capped
+
+    @property
+    def python(self) -> str:
+        return self.roles[0].command.interpreter or self.cluster.python
+
+    def ranks_on(self, node: int) -> int:
+        return sum(role.nproc or 0 for role in self.roles if node in role.nodes)
+
+    def spawn_reason(self, role: Role) -> str | None:
+        return "launcher=spawn was asked for" if self.launcher == "spawn" else role.command.spawn_reason
+
+    def noting(self, *notes: str) -> "Plan":
+        return dataclasses.replace(self, notes=(*self.notes, *notes))
+
+
+def make_plan(composed: Composed, workdir: Path) -> Plan:
+    settings = check_settings(composed.settings)
+    cluster = _plan_cluster(settings, workdir)
+    command = parse_command(settings.command, workdir) if settings.command else TRAINER
+    training = None if settings.command else _plan_training(settings, workdir)
+    default_name = f"{settings.model.name}_{settings.data.name}" if training else command.name
+    experiment = None if "model" in composed.choices else composed.choices.get("exp")
+    name = settings.name or experiment or default_name
+    idle = [key for key in composed.overridden if key.startswith(("train.", "model.")) and not training]
+    nodes = len(cluster.hosts)
+    return Plan(
+        name=name,
+        cluster=cluster,
+        roles=(Role("default", command, tuple(range(nodes)), settings.nproc),),
+        training=training,
+        hardware=settings.hardware,
+        rate_bps=_optional_rate("bw", settings.bw),
+        line_rate_bps=_optional_rate("network.line_rate", settings.network.line_rate)
+        or _optional_rate("hardware.line_rate", settings.hardware.line_rate),
+        transport=settings.network.transport,
+        interface=settings.network.interface,
+        subnet=settings.network.subnet,
+        env=settings.env,
+        launcher=settings.launcher,
+        probe=settings.probe,
+        timeout_seconds=_optional_duration("timeout", settings.timeout),
+        hang_timeout_seconds=_optional_duration("hang_timeout", settings.hang_timeout),
+        startup_timeout_seconds=parse_duration("startup_timeout", settings.startup_timeout),
+        peer_timeout_seconds=parse_duration("peer_timeout", settings.peer_timeout),
+        workdir=str(workdir),
+        snapshot_limit_bytes=parse_size("snapshot_limit", settings.snapshot_limit),
+        archive_dir=_on_controller(settings.archive_dir, workdir),
+        config={**dataclasses.asdict(settings), "name": name, "nodes": nodes},
+        notes=(f"Only ringlab's own trainer reads {', '.join(idle)}; your command does not.",) * bool(idle),
+    )
+
+
+def _optional_rate(key: str, text: str | None) -> int | None:
+    return None if text is None else parse_rate(key, text)
+
+
+def _optional_duration(key: str, text: str | None) -> float | None:
+    return None if text is None else parse_duration(key, text)
+
+
+def _on_controller(path: str, workdir: Path) -> str:
+    return os.path.abspath(workdir / os.path.expanduser(path))
+
+
+def _plan_cluster(settings: Settings, workdir: Path) -> ClusterPlan:
+    cluster = settings.cluster
+    count = settings.nodes or cluster.nodes
+    local = cluster.kind == "local"
+    python = cluster.python or (sys.executable if local else "python3")
+    return ClusterPlan(
+        kind=str(cluster.kind),
+        hosts=tuple(f"node{index}" for index in range(count or 1)) if local else tuple(cluster.hosts[:count]),
+        ssh_config=cluster.ssh_config and _on_controller(cluster.ssh_config, workdir),
+        python=_on_controller(python, workdir) if local and "/" in python else python,
+        isolate=local and cluster.isolate,
+        work_dir=_on_controller(cluster.work_dir, workdir) if local else cluster.work_dir,
+    )
+
+
+def _plan_training(settings: Settings, workdir: Path) -> Training:
+    data = settings.data
+    if settings.cluster.kind == "local":
+        data = dataclasses.replace(data, root=_on_controller(data.root, workdir))
+    return Training(settings.model, data, settings.train)

@@ -1,0 +1,40 @@
+#!/bin/sh
+# Installs the Debian packages that are missing for `run` or `test`, where there is apt and the right to use it.
+# It never fails: a run says what it had to do without, and a test skips or, under CI, fails.
+PATH=$PATH:/usr/sbin:/sbin
+missing=
+
+need() {
+    package=$1
+    shift
+    "$@" >/dev/null 2>&1 || missing="$missing $package"
+}
+
+[ "$(uname)" = Linux ] || exit 0
+need python3-venv "${PYTHON:-python3}" -c 'import ensurepip'
+need iproute2 command -v tc
+need util-linux command -v unshare
+if [ "$1" = test ]; then
+    need git command -v git
+    need openssh-client command -v ssh
+    need openssh-server command -v sshd
+    need sudo command -v sudo
+    need python3 test -x /usr/bin/python3
+    need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist
+fi
+[ -n "$missing" ] || exit 0
+
+as_root=
+[ "$(id -u)" = 0 ] || as_root="sudo -n"
+if ! command -v apt-get >/dev/null || ! $as_root true 2>/dev/null; then
+    echo "Cannot install these here:$missing" >&2
+    exit 0
+fi
+echo "Installing:$missing"
+$as_root apt-get update -qq
+# shellcheck disable=SC2086
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null
+
+# The tests start their own sshd in private namespaces; this machine should not begin to accept logins.
+case $missing in *openssh-server*) $as_root systemctl disable --now ssh.socket ssh.service 2>/dev/null ;; esac
+exit 0
