@@ -56,7 +56,9 @@ _STAND_INS = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """The pure-Python reader, since one damaged byte can make the C one allocate many gigabytes."""
+
     def find_class(self, module: str, name: str) -> Any:
         # Each is made afresh, since a pickle can also set attributes on what it is given.
         if module.partition(".")[0] == "numpy" and name in _STAND_INS:

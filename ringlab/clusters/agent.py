@@ -123,7 +123,9 @@ def start_beside(argv: list[str], stderr: Any = None) -> tuple[socket.socket, Ca
     ours, theirs = socket.socketpair()
     with theirs:
         # In its own session, so that Ctrl-C reaches only us and the cancel can still get through.
-        process = subprocess.Popen(argv, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=stderr, start_new_session=True)
+        process = subprocess.Popen(
+            argv, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=stderr, start_new_session=True
+        )
 
     def close() -> None:
         with contextlib.suppress(OSError):

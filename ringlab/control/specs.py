@@ -96,8 +96,7 @@ def _trainer_arguments(training: Training, site: Site, device: str | None) -> li
 
 def _threads(plan: Plan, sites: list[Site], site: Site) -> int:
     """Share a machine's cores between all the ranks on it."""
-    local = plan.cluster.kind == "local"
-    neighbours = [i for i, other in enumerate(sites) if local or other.attachment == site.attachment]
+    neighbours = [index for index, other in enumerate(sites) if other.facts.core_set == site.facts.core_set]
     return max(1, site.facts.cores // max(1, sum(map(plan.ranks_on, neighbours))))
 
 

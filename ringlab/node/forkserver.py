@@ -5,9 +5,11 @@ It runs inside the start-up hook, and talks to the supervisor in lines of JSON o
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import gc
 import importlib
+import io
 import json
 import os
 import signal
@@ -15,6 +17,7 @@ import socket
 import sys
 import threading
 import traceback
+import types
 from typing import Any
 
 from .processes import bind_to_parent
@@ -104,3 +107,24 @@ def _become_rank(log: str, variables: dict[str, str]) -> None:
         modules["numpy.random"].seed()
     if "multiprocessing" in modules:
         modules["multiprocessing"].current_process().authkey = os.urandom(32)
+
+    # The script's globals must not be frozen, or shutdown would never finalise what they hold.
+    frozen_main, main = modules["__main__"], types.ModuleType("__main__")
+    main.__dict__.update(frozen_main.__dict__)
+    modules.update({name: main for name, module in modules.items() if module is frozen_main})
+    atexit.register(_thaw_if_it_matters)
+
+
+def _thaw_if_it_matters() -> None:
+    """Pay for a full shutdown if the script leaves anything to finalise, since a frozen object may hold it."""
+    young = gc.get_objects()
+    finalisers = {kind for kind in set(map(type, young)) if hasattr(kind, "__del__")}
+    if any(type(item) in finalisers and not _is_closed_file(item) for item in young):
+        gc.unfreeze()
+
+
+def _is_closed_file(item: object) -> bool:
+    try:
+        return isinstance(item, io.IOBase) and item.closed
+    except Exception:  # A detached or half-built file cannot say.
+        return False

@@ -10,14 +10,15 @@ MIN_SECRET_LENGTH = 6
 
 _SECRET_NAME = re.compile(
     r"(token|secret|passw(or)?d|passphrase|credentials?|(api|access|private|secret|auth|license)[-_.]?key"
-    r"|(^|[-_.])(key|pass|auth|pat))$|(^|[-_.])(secret|password)[-_.]",
+    r"|(^|[-_.])(pass|auth|pat)|^-+key|(?-i:_KEY))$|(^|[-_.])(secret|password)[-_.]",
     re.IGNORECASE,
 )
+_VOCABULARY_NAME = re.compile(r"(^|[-_.])(bos|eos|pad|unk|sep|cls|mask|stop|start|end|next)[-_]?token$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 
 def is_secret_name(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
+    return bool(_SECRET_NAME.search(name)) and not _VOCABULARY_NAME.search(name)
 
 
 def url_passwords(text: str) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import platform
@@ -49,6 +50,7 @@ class Facts:
     kernel: str
     cpu_model: str | None
     cores: int
+    core_set: str  # Equal on nodes that compete for the same cores, as namespaces and containers do.
     memory_bytes: int | None
     gpus: list[dict[str, Any]]
     addresses: dict[str, str]
@@ -62,12 +64,15 @@ def survey(python: str, env: dict[str, str]) -> Facts:
     other_gpus = interpreter.pop("gpus", None) if interpreter else None
     model = re.search(r"^model name\s*: (.*)", read_text("/proc/cpuinfo"), re.MULTILINE)
     connection = os.environ.get("SSH_CONNECTION", "").split()
+    cores = sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+    machine = read_text("/proc/sys/kernel/random/boot_id") or socket.gethostname()
     return Facts(
         hostname=socket.gethostname(),
         system=platform.system(),
         kernel=platform.release(),
         cpu_model=model[1] if model else None,
-        cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        cores=len(cores),
+        core_set=hashlib.sha256(f"{machine}{cores}".encode()).hexdigest()[:12],
         memory_bytes=memory_bytes().get("MemTotal"),
         gpus=other_gpus or gpus.visible_gpus(env.get("CUDA_VISIBLE_DEVICES")),
         addresses=network.addresses(),

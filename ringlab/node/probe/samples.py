@@ -66,7 +66,7 @@ class SampleCounter:
     def take(self) -> int | None:
         """Return the count since the last step. The loader that delivered last is the one being trained on."""
         samples = (self._latest.delivered if self._latest else None) or self._forwarded or None
-        for loader in list(self._by_loader.values()):
+        for loader in (*self._by_loader.values(), *self._by_iterator.values()):
             loader.delivered = 0
         self._latest, self._forwarded = None, 0
         return samples

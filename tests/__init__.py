@@ -1,0 +1,1 @@
+"""Tests: `unit` needs no cluster, and `runs` starts real ones."""

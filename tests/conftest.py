@@ -1,0 +1,74 @@
+"""The fixtures that give a test a project on a cluster."""
+
+import subprocess
+
+import pytest
+from hypothesis import settings
+
+from ringlab.node import hub
+from ringlab.node.errors import NodeError
+from ringlab.node.tools import find_tool
+from tests.support import cifar
+from tests.support.lab import Lab
+from tests.support.project import Project
+from tests.support.waiting import require
+
+settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "runs":
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    require(all(map(find_tool, ("sshd", "ssh", "ip", "tc", "unshare", "nsenter"))), "OpenSSH and iproute2")
+    allowed = subprocess.run(["unshare", "--net", "true"], capture_output=True, check=False).returncode == 0
+    require(allowed, "the right to make namespaces; `make test` arranges it")
+    lab = Lab(hidden=tmp_path_factory.getbasetemp())
+    try:
+        lab.start()
+        yield lab
+    finally:
+        lab.stop()
+
+
+@pytest.fixture
+def project(tmp_path):
+    """For tests that hold on any machine, with namespaces or without."""
+    project = Project(tmp_path)
+    yield project
+    project.tidy()
+
+
+@pytest.fixture
+def local(project):
+    try:
+        hub.find_isolation()
+    except NodeError as error:
+        require(False, f"network namespaces: {error}")
+    return project
+
+
+@pytest.fixture
+def ssh(tmp_path, lab):
+    project = Project(tmp_path, lab)
+    yield project
+    project.tidy()
+
+
+@pytest.fixture(params=["local", "ssh"])
+def anywhere(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def fashion(tmp_path_factory):
+    """A data root with real images in CIFAR-10's layout."""
+    require(cifar.FASHION_MNIST.is_dir(), "Debian's dataset-fashion-mnist")
+    root = tmp_path_factory.mktemp("data")
+    cifar.write_cifar(root, cifar.fashion_mnist("train"), cifar.fashion_mnist("t10k"))
+    return root

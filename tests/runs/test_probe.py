@@ -1,0 +1,103 @@
+"""The probe measures a script without changing what it computes."""
+
+import csv
+
+import pytest
+
+
+def test_weights_at_three_ranks_are_equal_bit_for_bit_with_the_probe_on_and_off(project):
+    def weights(*overrides):
+        record = project.run("nodes=3", *overrides, "--", project.add("ddp.py"))
+        (digest,) = {project.log(rank) for rank in range(3)}
+        return digest, record["steps"]
+
+    probed, steps = weights()
+    assert (steps["count"], steps["samples_per_step"]) == (8, 3 * 6 * 2)
+    assert weights("probe=false", "launcher=spawn") == (
+        probed,
+        {"count": 0, "median_seconds": None, "samples_per_second": None},
+    )
+
+
+def test_a_script_behind_a_shell_is_measured_and_keeps_its_communication_hook(project):
+    project.write("go.sh", f"#!/bin/sh\npython {project.add('ddp.py')} hook").chmod(0o755)
+    record = project.run("--", "go.sh")
+    assert (record["launcher"], record["steps"]["count"], record["backend"]) == ("spawn", 8, "gloo")
+
+
+PREAMBLE = """
+import time
+import torch
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.data import DataLoader
+torch.distributed.init_process_group("gloo")
+model = torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+def learn(inputs, net=model):
+    net(inputs).sum().backward()
+    optimizer.step()
+"""
+# The script, and the samples that each of its steps should be recorded with.
+LOOPS = {
+    "evaluation and a short last batch": (
+        """
+        for _ in range(2):
+            for batch in DataLoader(torch.ones(10, 4), batch_size=4): learn(batch)
+            for batch in DataLoader(torch.ones(50, 4), batch_size=25): model(batch)
+        """,
+        ["4", "4", "2"] * 2,
+    ),
+    "no loader": ("net = DDP(model)\nfor _ in range(2): learn(torch.ones(7, 4), net)", ["7", "7"]),
+    "nothing to go by": ("for _ in range(2): learn(torch.ones(7, 4))", ["", ""]),
+    "sequence first": (
+        """
+        net = DDP(torch.nn.TransformerEncoderLayer(4, 1, 8))
+        learn(torch.ones(9, 2, 4), net)
+        for batch in DataLoader(torch.ones(2, 9, 4), 2, collate_fn=lambda b: torch.stack(b, 1)): learn(batch, net)
+        """,
+        ["", "2"],
+    ),
+    "a second optimiser and a subclass": (
+        """
+        class Mine(torch.optim.SGD):
+            def step(self): super().step()
+        first = Mine(model.parameters())
+        for _ in range(3): first.step(); optimizer.step()
+        """,
+        ["", "", ""],
+    ),
+    "compiled": (
+        """
+        net = torch.compile(DDP(model), backend="eager")
+        optimizer.step = torch.compile(optimizer.step, backend="eager")
+        for _ in range(3): learn(torch.ones(5, 4), net)
+        """,
+        ["5", "5", "5"],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LOOPS)
+def test_steps_and_samples(project, case):
+    loop, expected = LOOPS[case]
+    script = project.write("loop.py", loop)
+    script.write_text(PREAMBLE + script.read_text())
+    record = project.run("nodes=1", "--", "loop.py")
+    with (project.archive / "nodes/0/steps/rank0.csv").open() as file:
+        assert [row["samples"] for row in csv.DictReader(file)] == expected
+    assert (record["steps"]["samples_per_second"] is None) == (not any(expected))
+    assert record["notes"] == []
+    assert "ringlab_node" not in project.log(0)
+
+
+def test_a_probe_that_fails_costs_measurements_and_not_the_run(project):
+    project.write(
+        "loop.py",
+        PREAMBLE
+        + "learn(torch.ones(1, 4))\n"
+        + "import sys; sys.modules['ringlab_node.probe.steps'].append_row = None\n"
+        + "for _ in range(3): learn(torch.ones(1, 4))\nprint('done')",
+    )
+    record = project.run("nodes=1", "--", "loop.py")
+    assert (record["steps"]["count"], project.log(0)) == (1, "done\n")
+    assert "probe stopped measuring rank 0" in record["notes"][0]

@@ -1,0 +1,166 @@
+"""A forked rank behaves as `python script.py` does."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+SAME_AS_PYTHON = {
+    "unclosed file": "import torch\nfile = open('note.txt', 'w')\nfile.write('never closed')",
+    "object held by a preloaded module": """
+        import typing
+        import torch
+        class Report:
+            def __del__(self): print("finalised")
+        typing.List[Report]
+        torch.utils.data.dataset.kept = report = Report()
+    """,
+    "atexit and threads": """
+        import atexit, threading, time
+        import torch
+        atexit.register(print, "atexit ran")
+        threading.Thread(target=lambda: (time.sleep(0.3), print("thread ended"))).start()
+        class Goodbye:
+            def __del__(self): print("finalised")
+        goodbye = Goodbye()
+    """,
+    "exit code": "import sys, torch\nsys.exit(7)",
+    "exit message": "import sys, torch\nsys.exit('gave up')",
+    "exception": "import torch\ndef fail(): raise KeyError('x')\nfail()",
+    "signal handlers": """
+        import os, signal
+        import torch
+        for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGCHLD", "SIGPIPE", "SIGQUIT", "SIGUSR1"):
+            print(name, signal.getsignal(getattr(signal, name)))
+        print(signal.pthread_sigmask(signal.SIG_BLOCK, []), signal.set_wakeup_fd(-1))
+        signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+        os.kill(os.getpid(), signal.SIGUSR1)
+        os.kill(os.getpid(), signal.SIGTERM)
+    """,
+    "spawned children": """
+        import multiprocessing, sys
+        import torch
+        def square(n): return n * n, sys.argv[1:], __name__
+        if __name__ == "__main__":
+            multiprocessing.set_start_method("spawn")
+            with multiprocessing.Pool(1) as pool:
+                print(pool.map(square, [2, 3]))
+    """,
+    "loader workers": """
+        import torch
+        class Numbers(torch.utils.data.Dataset):
+            def __len__(self): return 8
+            def __getitem__(self, n): return torch.ones(99, 99).matmul(torch.ones(99, 99)).sum() + n + torch.rand(())
+        torch.manual_seed(0)
+        print(list(torch.utils.data.DataLoader(Numbers(), batch_size=2, num_workers=2)))
+    """,
+    "surroundings": """
+        import gc, os, subprocess, sys
+        import torch
+        print(sys.argv, sys.orig_argv[1:], sys.path, __name__, __file__, __spec__, sorted(globals()))
+        print(gc.isenabled(), repr(sys.stdin.read()), sorted(os.listdir("/proc/self/fd")), sys.meta_path[0])
+        print(os.environ.get("PYTHONPATH"), sys.excepthook, sys.flags)
+        subprocess.run([sys.executable, "-c", "import sys; print(sys.path, 'ringlab_node' in sys.modules)"])
+    """,
+}
+NEEDS_A_FRESH_PROCESS = {
+    "variable set before torch": """
+        import os
+        os.environ["TORCH_SHOW_CPP_STACKTRACES"] = "1"
+        os.environ["TORCH_LOGS"] = "+dynamo"
+        import torch, logging
+        print(logging.getLogger("torch._dynamo").level)
+    """,
+    "variable set by a local module": """
+        import settings, logging
+        import torch
+        print(logging.getLogger("torch._dynamo").level)
+    """,
+    "module named like one of torch's": "import torch\nimport gzip\nprint(gzip.__file__)",
+}
+
+
+def tidy(text):
+    return re.sub(r" at 0x\w+", "", re.sub(r"""/[^\s"']*/(project|code)\b""", "HERE", text))
+
+
+@pytest.mark.parametrize("case", [*SAME_AS_PYTHON, *NEEDS_A_FRESH_PROCESS])
+def test_same_as_python(project, case):
+    project.write("script.py", {**SAME_AS_PYTHON, **NEEDS_A_FRESH_PROCESS}[case])
+    project.write("settings.py", "import os\nos.environ['TORCH_LOGS'] = '+dynamo'")
+    if "named like" in case:
+        project.write("gzip.py", "")
+    argv = ["script.py", "--lr", "0.1", "two words"]
+    process = project.spawn("nodes=1", "cluster.isolate=false", "--", *argv)
+    process.communicate()
+    record = project.ask("status")
+    plain = subprocess.run(
+        [sys.executable, *argv],
+        cwd=project.path,
+        env={**project.env, "PYTHONUNBUFFERED": "1"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+
+    assert record["launcher"] == ("fork" if case in SAME_AS_PYTHON else "spawn")
+    assert bool(record["launcher_reason"]) == (case in NEEDS_A_FRESH_PROCESS)
+    assert (tidy(project.log(0)), project.events(0)["rank_exited"]["code"]) == (tidy(plain.stdout), plain.returncode)
+    assert process.returncode == (1 if plain.returncode else 0)
+    if case == "unclosed file":
+        assert (project.archive / "nodes/0/outputs/workdir/note.txt").read_text() == "never closed"
+
+
+def test_ranks_share_no_random_state(project):
+    project.write(
+        "script.py",
+        """
+        import multiprocessing, random, tempfile
+        import numpy, torch
+        torch.optim.SGD
+        key = multiprocessing.current_process().authkey.hex()
+        print(random.random(), numpy.random.rand(), torch.rand(2, dtype=float).sum().item(), tempfile.mktemp(), key)
+        """,
+    )
+    assert project.run("nodes=1", "nproc=3", "--", "script.py")["launcher"] == "fork"
+    for values in zip(*(project.log(rank).split() for rank in range(3)), strict=True):
+        assert len(set(values)) == 3
+
+
+def test_a_package_runs_with_dash_m(project):
+    project.write("pkg/__init__.py", "")
+    project.write(
+        "pkg/__main__.py", "import sys, torch\nfrom . import part\nprint(__spec__.name, part.x, sys.argv[1:])"
+    )
+    project.write("pkg/part.py", "x = 5")
+    assert project.run("nodes=1", "--", "python", "-u", "-m", "pkg", "-m", "--json")["launcher"] == "fork"
+    assert project.log(0) == "pkg.__main__ 5 ['-m', '--json']\n"
+
+
+def test_the_users_own_sitecustomize_still_runs(project):
+    project.write("site/sitecustomize.py", "import builtins\nbuiltins.customised = True")
+    project.run(
+        "nodes=1", "+env.PYTHONPATH=site", "--", "python", "-c", "import os; print(customised, os.getenv('PYTHONPATH'))"
+    )
+    assert project.log(0) == "True site\n"
+
+
+def test_preloading_never_asks_for_a_gpu():
+    """On a machine with one, any of these would reach the driver, and no forked rank could use it."""
+    watcher = """
+import sys
+def watch(frame, event, _):
+    code = frame.f_code
+    if event == "call" and code.co_filename.endswith("torch/cuda/__init__.py"):
+        if code.co_name in ("is_available", "device_count", "_lazy_init"):
+            print(code.co_name, frame.f_back.f_code.co_filename)
+sys.setprofile(watch)
+import torch, torch._dynamo
+print("imported")
+torch.cuda.is_available()
+"""
+    lines = subprocess.run([sys.executable, "-c", watcher], capture_output=True, text=True, check=True).stdout
+    assert lines.split("\n")[:2] == ["imported", "is_available <string>"]

@@ -1,0 +1,1 @@
+"""Fixtures, and the lab of SSH nodes."""

@@ -1,0 +1,146 @@
+"""A user's working directory, with `orchestrate` to type in it."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from tests.support.waiting import wait_for
+
+ORCHESTRATE = str(Path(sys.executable).with_name("orchestrate"))
+SCRIPTS = Path(__file__).parents[1] / "scripts"
+
+
+class Project:
+    """On cluster=local; given a lab, on its first two nodes."""
+
+    def __init__(self, root, lab=None):
+        self.lab, self.nodes = lab, lab.nodes[:2] if lab else []
+        self.path, self.home = root / "project", root / "home"
+        self.path.mkdir()
+        self.home.mkdir()
+        self.prefix = list(lab.enter) if lab else []
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.home),
+            "LANG": "C.UTF-8",
+            "TEST_PROJECT": str(root),  # Marks the processes that are this test's.
+        }
+        self.cluster = []
+        if lab:
+            self.cluster = ["cluster=ssh", "cluster.hosts=[node0,node1]", f"cluster.ssh_config={lab.ssh_config}"]
+            self.cluster.append(f"cluster.python={sys.executable}")
+        self._started = []
+
+    def write(self, name, text):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    def add(self, script):
+        shutil.copy(SCRIPTS / script, self.path)
+        return script
+
+    def spawn(self, *arguments, **options):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        argv = [*self.prefix, ORCHESTRATE, *map(str, arguments)]
+        process = subprocess.Popen(argv, cwd=self.path, env=self.env, text=True, start_new_session=True, **streams)
+        self._started.append(process)
+        return process
+
+    def type(self, *arguments, status=0):
+        process = self.spawn(*arguments)
+        stdout, stderr = process.communicate(timeout=240)
+        assert process.returncode == status, stdout + stderr
+        assert "ringlab itself failed" not in stderr
+        return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+
+    def ask(self, command, *arguments, status=0):
+        return json.loads(self.type(command, "--json", *arguments, status=status).stdout)
+
+    def run(self, *arguments, status=0):
+        """Run on this project's cluster. Return run.json, with what was printed as "said"."""
+        result = self.type("--json", *self.cluster, *arguments, status=status)
+        return {**json.loads(result.stdout), "said": result.stderr}
+
+    def refused(self, *arguments):
+        error = self.run(*arguments, status=2)["error"]
+        assert not (self.path / "log_archives").exists()
+        return error
+
+    @property
+    def archive(self):
+        """The latest run's folder."""
+        return max((self.path / "log_archives").iterdir(), key=lambda run: (run / "cluster.json").stat().st_mtime)
+
+    def log(self, rank):
+        return next(self.archive.glob(f"nodes/*/rank{rank}.log")).read_text()
+
+    def events(self, node):
+        lines = (self.archive / f"nodes/{node}/events.jsonl").read_text().splitlines()
+        return {event["event"]: event for event in map(json.loads, lines)}
+
+    def node_folders(self):
+        """The folders of runs that are still on the nodes, in node order."""
+        folders = [*self.home.glob(".ringlab/runs/*"), *(f for node in self.nodes for f in node.run_folders())]
+        return sorted(folders, key=lambda folder: folder.name.rpartition("-")[2])
+
+    def wait_for_ranks(self, count=2, text="started"):
+        def logs():
+            return [log.read_text() for folder in self.node_folders() for log in folder.glob("archive/rank*.log")]
+
+        wait_for(lambda: sum(text in log for log in logs()) >= count)
+
+    def processes(self):
+        found = {}
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if f"TEST_PROJECT={self.path.parent}\0".encode() in (entry / "environ").read_bytes():
+                    found[int(entry.name)] = (entry / "cmdline").read_text().replace("\0", " ")
+        for node in self.lab.nodes if self.lab else []:
+            found |= node.processes()
+        return found
+
+    def supervisor(self, node):
+        (pid,) = (p for p, line in self.processes().items() if "node.supervisor" in line and line.endswith(f"-{node} "))
+        return pid
+
+    def caps(self):
+        return [line for node in self.nodes for line in node.tc("qdisc", "show").splitlines() if "tbf" in line]
+
+    def assert_clean(self):
+        """A local namespace and its qdisc last only as long as a process, so those are covered too."""
+        with contextlib.suppress(AssertionError):
+            wait_for(lambda: not self.processes(), 2)  # sshd takes a moment to end a session.
+        assert (self.processes(), self.caps(), self.node_folders()) == ({}, [], [])
+
+    def assert_archived(self, status):
+        record = json.loads((self.archive / "run.json").read_text())
+        assert (record["status"], record["uncollected"]) == (status, [])
+        for name in ("config.yaml", "provenance.json", "hardware.json", "nodes/1/telemetry/nic.csv"):
+            assert (self.archive / name).stat().st_size
+        assert len(list(self.archive.glob("nodes/*/rank*.log"))) == record["world_size"]
+        assert not list(self.archive.glob(".*"))
+        self.assert_clean()
+        return record
+
+    def tidy(self):
+        """Leave nothing for the next test, however this one ended."""
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for process in self._started:
+            process.wait()
+        for node in self.lab.nodes if self.lab else []:
+            for name in (f"to-{node.name}", f"mgmt-{node.name}"):
+                self.lab.ip("link", "set", name, "up")
+            if "tbf" in node.tc("qdisc", "show", "dev", node.nic):
+                node.tc("qdisc", "del", "dev", node.nic, "root")
+            for folder in [*node.run_folders(), node.home / "data"]:
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,75 @@
+"""Reading what follows `--`, and deciding whether its ranks may be forked."""
+
+import pytest
+
+from ringlab.command.parse import parse_command
+from ringlab.errors import Refusal
+
+
+@pytest.mark.parametrize(
+    ("source", "doubt"),
+    [
+        ("import os, torch\nos.environ['A'] = '1'", None),
+        ("import os\nrank = os.environ['RANK'], os.environ.get('A'), 'B' in os.environ\nimport torch", None),
+        ("def main():\n    import torch", None),
+        ("import uses_torch, sets_variable", None),
+        ("import os\nos.environ['A'] = '1'\nimport torch", "line 2, sets environment variables"),
+        ("from os import environ\nenviron.setdefault('A', '1')\nimport torch", "sets environment"),
+        ("from os import environ as e\ne['A'] = '1'\nimport torch", "may set environment"),
+        ("import os\nos.putenv('A', '1')\nfrom torch import nn", "calls putenv"),
+        ("import os\ndef main():\n    os.environ.update(A='1')\n    import torch", "sets environment"),
+        ("import sets_variable, uses_torch", "sets_variable.py, line 2"),
+        ("from package import early\nimport torch", "early.py, line 1"),
+        ("import sys\nsys.path.insert(0, 'x')\nimport torch", "changes sys.path"),
+        ("from dotenv import load_dotenv\nimport torch", "imports dotenv"),
+        ("print('torch')", "does not import torch"),
+        ("import torch(", "could not be parsed"),
+    ],
+)
+def test_doubts(tmp_path, source, doubt):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/early.py").write_text("import os; del os.environ['A']")
+    (tmp_path / "uses_torch.py").write_text("import torch.nn")
+    (tmp_path / "sets_variable.py").write_text("import os\nos.environ['A'] = '1'")
+    (tmp_path / "train.py").write_bytes(source.replace("\n", "\r\n").encode("utf-8-sig"))
+    reason = parse_command(["train.py"], tmp_path).spawn_reason
+    assert doubt in reason if doubt else reason is None
+
+
+@pytest.mark.parametrize(
+    ("line", "shown", "forked"),
+    [
+        ("src/train.py -c x", "python src/train.py -c x", True),
+        ("python3 -u -W ignore -Xdev ./src/train.py", "python -u -W ignore -Xdev src/train.py", True),
+        ("python -um src.train", "python -um src.train", True),
+        ("/opt/python3.12 src/train.py", "/opt/python3.12 src/train.py", True),
+        ("python -I src/train.py", "python -I src/train.py", False),
+        ("python -m elsewhere", "python -m elsewhere", False),
+        ("/elsewhere/train.py", "python /elsewhere/train.py", False),
+        ("bash -c python", "bash -c python", False),
+    ],
+)
+def test_forms(tmp_path, line, shown, forked):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/train.py").write_text("import torch")
+    command = parse_command(line.split(), tmp_path)
+    assert (" ".join(command.shown), command.spawn_reason is None) == (shown, forked)
+
+
+def test_the_compiler_is_preloaded_only_for_training_that_does_not_tune_it(tmp_path):
+    def preload(source):
+        return parse_command(["python", "-c", f"import os, torch\n{source}"], tmp_path).preload
+
+    assert preload("torch.optim.SGD") == ("torch", "torch._dynamo")
+    assert preload("torch.ones(1)") == preload("os.environ['TORCHDYNAMO_VERBOSE'] = '1'; torch.optim") == ("torch",)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("trian.py", "Did you mean train.py"), ("python -u", "nothing to run"), ("./go.sh", "chmod")],
+)
+def test_refusals(tmp_path, line, message):
+    (tmp_path / "train.py").touch()
+    (tmp_path / "go.sh").touch()
+    with pytest.raises(Refusal, match=message):
+        parse_command(line.split(), tmp_path)

@@ -1,0 +1,129 @@
+"""The parts of a node that can be tried without a run."""
+
+import ast
+import io
+import json
+import selectors
+import socket
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ringlab.archive.reading import read_rows
+from ringlab.bundled import PACKAGE
+from ringlab.clusters.agent import NodeProblem
+from ringlab.control.collect import safe_path
+from ringlab.node import cap, masking, network, telemetry, transfer, wire
+from ringlab.node.link import Follower, Leader
+from ringlab.node.probe.steps import StepWriter
+from ringlab.node.spec import Ending, NodeSpec
+from tests.support.waiting import wait_for
+
+
+def test_node_code_is_standard_library_python_3_9():
+    for path in (PACKAGE / "node").rglob("*.py"):
+        allowed = sys.stdlib_module_names | ({"torch"} if path.parent.name == "probe" else set())
+        for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            names += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
+            assert {name.partition(".")[0] for name in names} <= allowed, path
+
+
+def test_burst_grows_with_the_rate_and_the_queue_never_wraps():
+    assert [cap.burst_bytes(rate) for rate in (10**6, 10**10)] == [65_536, 5_000_000]
+    assert cap.burst_bytes(4 * 10**12) < cap.queue_bytes(4 * 10**12) < 2**32
+
+
+@given(st.dictionaries(st.text(), st.text()), st.binary(), st.integers(1, 9))
+def test_a_frame_survives_being_read_in_any_pieces(header, body, piece):
+    stream = io.BytesIO(wire.pack_frame(header, body))
+    assert wire.read_frame(lambda count: stream.read(min(count, piece))) == (header, body)
+
+
+@given(st.lists(st.sampled_from([b"s3cret", b"s3c", b"x", b"ret\n"]), max_size=9), st.integers(1, 7), st.integers(1, 7))
+def test_a_secret_is_hidden_wherever_writes_and_reads_cut_it(tmp_path_factory, pieces, write_size, read_size):
+    path, whole, seen = tmp_path_factory.getbasetemp() / "masked.log", b"".join(pieces), b""
+    for end in range(0, len(whole) + write_size, write_size):
+        path.write_bytes(whole[:end])
+        while data := transfer.read_masked(path, len(seen), read_size, [b"s3cret"], growing=end < len(whole)):
+            seen += data
+    assert seen == whole.replace(b"s3cret", b"******")
+
+
+def test_secret_names():
+    secret = ["HF_TOKEN", "WANDB_API_KEY", "AWS_SECRET_ACCESS_KEY", "--db-password", "apiKey", "PGPASSWORD"]
+    plain = ["TOKENIZERS_PARALLELISM", "--max-tokens", "--tokenizer", "monkey", "PATH", "--eos-token", "--sort-key"]
+    assert [name for name in secret + plain if masking.is_secret_name(name)] == secret
+
+
+def test_a_nodes_file_names_cannot_lead_out_of_the_archive(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path.parent)
+    for name in ("../x", "/x", "a/../../x", "link/x"):
+        with pytest.raises(NodeProblem):
+            safe_path(tmp_path, name)
+
+
+def test_stand_in_rdma_counters(tmp_path):
+    counts = {"mlx/ports/1/counters/port_xmit_data": 10, "mlx/ports/1/counters/port_rcv_data": 20}
+    counts |= {"efa/ports/1/hw_counters/tx_bytes": 1, "efa/ports/1/hw_counters/rx_bytes": 2}
+    for name, count in counts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{count}\n")
+    assert telemetry.rdma_bytes(telemetry.rdma_counters(str(tmp_path))) == (41, 82)
+
+
+def test_steps_on_a_stand_in_gpu_take_its_times_and_wait_for_it_only_once(tmp_path):
+    waits, passed = [], set()
+
+    class Event:
+        def __init__(self, milliseconds):
+            self.at = milliseconds
+
+        def synchronize(self):
+            waits.append(self.at)
+
+        def query(self):
+            return self.at in passed
+
+        def elapsed_time(self, later):
+            return later.at - self.at
+
+    events = map(Event, [0, 200, 500])
+    writer = StepWriter(str(tmp_path / "steps.csv"), now=lambda: 1.0)
+    writer.use_device(lambda: next(events))
+    for _ in range(3):
+        writer.end_step(8, 0.0)
+    assert len(list(read_rows(tmp_path / "steps.csv"))) == 1
+    passed |= {200, 500}
+    writer.finish()
+    assert ([row["end_seconds"] for row in read_rows(tmp_path / "steps.csv")], waits) == ([1.0, 1.2, 1.5], [0])
+
+
+def test_the_link_heeds_only_those_who_know_the_secret():
+    with network.bind_free_port("127.0.0.1") as free:
+        port = free.getsockname()[1]
+    link = {"nodes": 2, "link_address": "127.0.0.1", "link_port": port, "link_secret": "right"}
+    fields = {**dict.fromkeys(NodeSpec.__dataclass_fields__), **link, "peer_timeout_seconds": 60}
+    fields["startup_timeout_seconds"] = 60
+    selector = selectors.DefaultSelector()
+    leader = Leader(NodeSpec(**{**fields, "index": 0}), selector)
+    impostor = Follower(NodeSpec(**{**fields, "index": 1, "link_secret": "wrong"}), selector)
+    impostor.abort(Ending("cancel"))
+
+    def turn(*ends):
+        for key, _ in selector.select(0):
+            key.data()
+        for end in ends:
+            end.tick()
+
+    with socket.create_connection(("127.0.0.1", port)) as stranger:
+        stranger.sendall(json.dumps({"kind": "abort", "ending": {"cause": "cancel"}}).encode() + b"\n\xff\n")
+        wait_for(lambda: turn(leader, impostor) or impostor.all_told)
+    assert leader.ending is None
+
+    follower = Follower(NodeSpec(**{**fields, "index": 1}), selector)
+    follower.abort(Ending("rank", node=1, rank=3))
+    wait_for(lambda: turn(leader, follower) or leader.all_told)
+    assert leader.ending == Ending("rank", node=1, rank=3)
