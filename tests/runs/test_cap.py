@@ -100,7 +100,10 @@ def test_an_ordinary_account_caps_through_sudo_or_is_refused(ssh):
 
 
 def test_after_a_killed_supervisor_the_next_run_repairs_the_node(anywhere):
-    killed = anywhere.run("bw=1Gbit", "--detach", "--", anywhere.add("linger.py"))
+    if not anywhere.lab:
+        anywhere.keep_processes_apart()
+    # The local bridge dies with its hub, so node 0 may never hear the connection close.
+    killed = anywhere.run("bw=1Gbit", "peer_timeout=5s", "--detach", "--", anywhere.add("linger.py"))
     anywhere.wait_for_ranks()
     hubs = [pid for pid, line in anywhere.processes().items() if "node.hub" in line]
     for pid in [*hubs, anywhere.supervisor(1)]:

@@ -36,6 +36,7 @@ class Project:
             self.cluster = ["cluster=ssh", "cluster.hosts=[node0,node1]", f"cluster.ssh_config={lab.ssh_config}"]
             self.cluster.append(f"cluster.python={sys.executable}")
         self._started = []
+        self._holder = None
 
     def write(self, name, text):
         path = self.path / name
@@ -46,6 +47,14 @@ class Project:
     def add(self, script):
         shutil.copy(SCRIPTS / script, self.path)
         return script
+
+    def keep_processes_apart(self):
+        """Type commands in a pid namespace, so that the runs of tests beside this one do not clear up its orphans."""
+        argv = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", "echo; exec sleep 1000"]
+        self._holder = subprocess.Popen(argv, stdout=subprocess.PIPE)
+        assert self._holder.stdout.readline()
+        spaces = f"/proc/{self._holder.pid}/ns"
+        self.prefix = ["nsenter", f"--pid={spaces}/pid_for_children", f"--mount={spaces}/mnt", f"--wd={self.path}"]
 
     def spawn(self, *arguments, **options):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
@@ -135,7 +144,9 @@ class Project:
         for pid in self.processes():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        for process in self._started:
+        if self._holder:
+            self._holder.kill()
+        for process in filter(None, [*self._started, self._holder]):
             process.wait()
         for node in self.lab.nodes if self.lab else []:
             for name in (f"to-{node.name}", f"mgmt-{node.name}"):
