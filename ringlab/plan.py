@@ -1,8 +1,6 @@
 """Turns settings into a plan: plain, checked data that says what to run and where."""
 
 import dataclasses
-import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +13,11 @@ from ringlab.config.schema import (
     HardwareSettings,
     ModelSettings,
     Settings,
+    SetupSettings,
     TrainSettings,
 )
 from ringlab.config.units import parse_duration, parse_rate, parse_size
+from ringlab.places import ClusterPlan, ContainerPlan, on_controller, plan_cluster, plan_container
 
 TRAINER = Command(
     argv=("-m", "payloads.train"),
@@ -26,17 +26,6 @@ TRAINER = Command(
     needs_torch=True,
     preload=("torch", "torch._dynamo"),
 )
-
-
-@dataclass(frozen=True)
-class ClusterPlan:
-    kind: str
-    hosts: tuple[str, ...]  # One for each node.
-    ssh_config: str | None
-    python: str
-    isolate: bool
-    work_dir: str
-    loopback_reason: str = "cluster.isolate=false"
 
 
 @dataclass(frozen=True)
@@ -54,13 +43,8 @@ class Training:
     """What our own trainer is to do. Fitting the plan to the nodes fills in what `train` leaves open."""
 
     model: ModelSettings
-    data: DataSettings
     train: TrainSettings
     shortened: bool = False
-
-    @property
-    def synthetic(self) -> bool:
-        return self.data.name == "synthetic"
 
 
 @dataclass(frozen=True)
@@ -69,10 +53,14 @@ class Plan:
     cluster: ClusterPlan
     roles: tuple[Role, ...]
     training: Training | None
+    data: DataSettings  # Without a name if the ranks need none of ours.
+    container: ContainerPlan | None
+    setup: SetupSettings
     hardware: HardwareSettings
     rate_bps: int | None
     line_rate_bps: int | None
     transport: str
+    efa: bool
     interface: str | None
     subnet: str | None
     env: dict[str, str]
@@ -92,6 +80,10 @@ class Plan:
     @property
     def nodes(self) -> int:
         return len(self.cluster.hosts)
+
+    @property
+    def synthetic(self) -> bool:
+        return self.data.name == "synthetic"
 
     @property
     def world_size(self) -> int | None:
@@ -126,11 +118,13 @@ class Plan:
         return dataclasses.replace(self, notes=(*self.notes, *notes))
 
 
-def make_plan(composed: Composed, workdir: Path) -> Plan:
-    settings = check_settings(composed.settings)
-    cluster = _plan_cluster(settings, workdir)
-    command = parse_command(settings.command, workdir) if settings.command else TRAINER
-    training = None if settings.command else _plan_training(settings, workdir)
+def make_plan(composed: Composed, workdir: Path, runs: bool = True) -> Plan:
+    """A plan that never `runs` is for a command that looks after the nodes, and has no use for a workload."""
+    trains = runs and not composed.settings.command
+    settings = check_settings(composed.settings, trains)
+    cluster = plan_cluster(settings, composed.given, workdir)
+    command = parse_command(settings.command, workdir) if runs and settings.command else TRAINER
+    training = Training(settings.model, settings.train) if trains else None
     default_name = f"{settings.model.name}_{settings.data.name}" if training else command.name
     experiment = None if "model" in composed.choices else composed.choices.get("exp")
     name = settings.name or experiment or default_name
@@ -141,11 +135,15 @@ def make_plan(composed: Composed, workdir: Path) -> Plan:
         cluster=cluster,
         roles=(Role("default", command, tuple(range(nodes)), settings.nproc),),
         training=training,
+        data=_plan_data(settings, workdir, wanted=trains or not runs or "data" in composed.choices),
+        container=plan_container(settings, command.interpreter),
+        setup=settings.setup,
         hardware=settings.hardware,
         rate_bps=_optional_rate("bw", settings.bw),
         line_rate_bps=_optional_rate("network.line_rate", settings.network.line_rate)
         or _optional_rate("hardware.line_rate", settings.hardware.line_rate),
         transport=settings.network.transport,
+        efa=settings.network.efa,
         interface=settings.network.interface,
         subnet=settings.network.subnet,
         env=settings.env,
@@ -157,7 +155,7 @@ def make_plan(composed: Composed, workdir: Path) -> Plan:
         peer_timeout_seconds=parse_duration("peer_timeout", settings.peer_timeout),
         workdir=str(workdir),
         snapshot_limit_bytes=parse_size("snapshot_limit", settings.snapshot_limit),
-        archive_dir=_on_controller(settings.archive_dir, workdir),
+        archive_dir=on_controller(settings.archive_dir, workdir),
         config={**dataclasses.asdict(settings), "name": name, "nodes": nodes},
         notes=(f"Only ringlab's own trainer reads {', '.join(idle)}; your command does not.",) * bool(idle),
     )
@@ -171,27 +169,8 @@ def _optional_duration(key: str, text: str | None) -> float | None:
     return None if text is None else parse_duration(key, text)
 
 
-def _on_controller(path: str, workdir: Path) -> str:
-    return os.path.abspath(workdir / os.path.expanduser(path))
-
-
-def _plan_cluster(settings: Settings, workdir: Path) -> ClusterPlan:
-    cluster = settings.cluster
-    count = settings.nodes or cluster.nodes
-    local = cluster.kind == "local"
-    python = cluster.python or (sys.executable if local else "python3")
-    return ClusterPlan(
-        kind=str(cluster.kind),
-        hosts=tuple(f"node{index}" for index in range(count or 1)) if local else tuple(cluster.hosts[:count]),
-        ssh_config=cluster.ssh_config and _on_controller(cluster.ssh_config, workdir),
-        python=_on_controller(python, workdir) if local and "/" in python else python,
-        isolate=local and cluster.isolate,
-        work_dir=_on_controller(cluster.work_dir, workdir) if local else cluster.work_dir,
+def _plan_data(settings: Settings, workdir: Path, wanted: bool) -> DataSettings:
+    data = settings.data if wanted else DataSettings(root=settings.data.root)
+    return (
+        dataclasses.replace(data, root=on_controller(data.root, workdir)) if settings.cluster.kind == "local" else data
     )
-
-
-def _plan_training(settings: Settings, workdir: Path) -> Training:
-    data = settings.data
-    if settings.cluster.kind == "local":
-        data = dataclasses.replace(data, root=_on_controller(data.root, workdir))
-    return Training(settings.model, data, settings.train)

@@ -18,6 +18,11 @@ if [ "$1" = test ]; then
     need git command -v git
     need openssh-client command -v ssh
     need openssh-server command -v sshd
+    need git-lfs git lfs version
+    need debootstrap command -v debootstrap
+    need podman command -v podman
+    need runc command -v runc
+    need docker.io command -v dockerd
     need sudo command -v sudo
     need python3 test -x /usr/bin/python3
     need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist

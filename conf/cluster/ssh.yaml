@@ -2,4 +2,3 @@
 kind: ssh
 hardware: auto
 hosts: []
-python: python3

@@ -87,7 +87,8 @@ def _name_node(record: Record, index: int) -> str:
 
 def _lost_node(run: RunFolder, record: Record, node: int, reason: str | None) -> Failure:
     started = first_event(node_events(run, node), "started")
-    reason = reason or ("its supervisor died" if started else "its supervisor never started")
+    gone = [e["message"] for e in read_events(run.events) if e["event"] == "node_gone" and e["node"] == node]
+    reason = next(iter(gone), reason) or ("its supervisor died" if started else "its supervisor never started")
     evidence = read_tail(run.node(node) / "supervisor.log").splitlines()[-_EVIDENCE_LINES:]
     return _failure("node_lost", node, f"{_name_node(record, node)} was lost: {reason}", evidence=evidence)
 

@@ -35,6 +35,8 @@ def planned_record(plan: Plan, secrets: Sequence[str]) -> Record:
         "cluster": plan.cluster.kind,
         "hosts": list(plan.cluster.hosts),
         "isolated": plan.cluster.isolate,
+        "ec2": _ec2(plan),
+        "container": plan.container and {"image": plan.container.image},
         "nodes": plan.nodes,
         "world_size": plan.world_size,
         "roles": [
@@ -50,7 +52,7 @@ def planned_record(plan: Plan, secrets: Sequence[str]) -> Record:
         "backend": None,
         "launcher": "spawn" if plan.spawn_reason(plan.roles[0]) else "fork",
         "launcher_reason": plan.spawn_reason(plan.roles[0]),
-        "data": None if not plan.training else "synthetic" if plan.training.synthetic else "real",
+        "data": None if not plan.training else "synthetic" if plan.synthetic else "real",
         "workload": _workload(plan),
         "bandwidth": {
             "requested_bps": plan.rate_bps,
@@ -72,13 +74,24 @@ def planned_record(plan: Plan, secrets: Sequence[str]) -> Record:
     }
 
 
+def _ec2(plan: Plan) -> dict[str, Any] | None:
+    if not (ec2 := plan.cluster.ec2):
+        return None
+    return {
+        "name": ec2.name,
+        "region": ec2.region,
+        "instance_type": ec2.instance_type,
+        "deadline_unix_seconds": ec2.deadline,
+    }
+
+
 def _workload(plan: Plan) -> dict[str, Any] | None:
     if not plan.training:
         return None
     train = plan.training.train
     return {
         "model": plan.training.model.name,
-        "dataset": plan.training.data.name,
+        "dataset": plan.data.name,
         "batch_size": train.batch_size,
         "steps": train.steps,
         "epochs": train.epochs,
@@ -91,7 +104,7 @@ def resolved_config(plan: Plan, secrets: Sequence[str]) -> dict[str, Any]:
     config = {**plan.config, "nproc": plan.roles[0].nproc}
     if plan.training:
         config |= {
-            "data": dataclasses.asdict(plan.training.data),
+            "data": dataclasses.asdict(plan.data),
             "train": dataclasses.asdict(plan.training.train),
         }
     return redact_config(config, secrets)

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ringlab.node.masking import MIN_SECRET_LENGTH, is_secret_name, secret_values, url_passwords
+from ringlab.node.urls import public_part
 
 HIDDEN = "<redacted>"
+URL_KEYS = ("data.url", "data.repo", "setup.torch_index")  # A login or a signature may be part of these.
 
 # AWS, GitHub, Hugging Face, Slack and OpenAI-style keys, and PEM private keys.
 _KNOWN_SHAPES = re.compile(
@@ -42,12 +44,16 @@ def redact_text(text: str, secrets: Sequence[str]) -> str:
 
 
 def redact_config(config: Mapping[str, Any], secrets: Sequence[str]) -> dict[str, Any]:
-    """Hide secrets in the two free-form settings. A secret's name is enough, however short its value."""
+    """Hide secrets in the free-form settings. A secret's name is enough, however short its value."""
     env = {
         name: HIDDEN if is_secret_name(name) and not value.startswith(("/", "~/")) else redact_text(value, secrets)
         for name, value in config["env"].items()
     }
-    return {**config, "env": env, "command": redact_arguments(config["command"], secrets)}
+    hidden = {**config, "env": env, "command": redact_arguments(config["command"], secrets)}
+    hidden["container"] = {**config["container"], "args": redact_arguments(config["container"]["args"], secrets)}
+    for section, _, name in (key.partition(".") for key in URL_KEYS):
+        hidden[section] = {**hidden[section], name: config[section][name] and public_part(config[section][name])}
+    return hidden
 
 
 def redact_arguments(arguments: Sequence[str], secrets: Sequence[str]) -> list[str]:
@@ -55,6 +61,8 @@ def redact_arguments(arguments: Sequence[str], secrets: Sequence[str]) -> list[s
         name, equals, value = argument.partition("=")
         if equals and name.lstrip("+").startswith("env.") and is_secret_name(name) and value[:1] not in "/~":
             return f"{name}={HIDDEN}"
+        if equals and name.lstrip("+").lower() in URL_KEYS:
+            return f"{name}={public_part(value)}"
         return redact_text(argument, secrets)
 
     return [redact(argument) for argument in arguments]

@@ -9,7 +9,7 @@ import traceback
 from ringlab.cli.output import CANCELLED_STATUS, Output
 from ringlab.errors import Refusal, RinglabError, suggest
 
-COMMANDS = ("ls", "status", "logs", "attach", "cancel")
+COMMANDS = ("ls", "status", "logs", "attach", "cancel", "doctor", "up", "down", "data", "init")
 
 
 def main() -> int:

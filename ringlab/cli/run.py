@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from ringlab.plan import Plan
 
 _USAGE = """orchestrate [KEY=VALUE...] [--dry-run] [--detach] [--json] [-- SCRIPT_OR_COMMAND ARG...]
-       orchestrate ls | status | logs | attach | cancel  [RUN]"""
+       orchestrate ls | status | logs | attach | cancel  [RUN]
+       orchestrate doctor | up | down  [KEY=VALUE...]
+       orchestrate data fetch | verify  NAME
+       orchestrate init"""
 _KEYS = """
 keys:
   nodes=2 nproc=4       nodes, and ranks on each (by default one per GPU)
@@ -29,6 +32,8 @@ keys:
                         .seed, .augment, .workers, .eval_samples, .save_model
   data.root=~/data      where each node keeps its data sets
   network.subnet=CIDR   the network for gradients; also network.interface, .transport, .line_rate
+  container.image=NAME  run the ranks in this image; also container.engine, .python, .mounts, .args
+  cluster.region=NAME   on EC2; also cluster.name, .lifetime, .spot, .zone, .ssh_cidr
   +env.NAME=value       a variable for the ranks
   timeout=2h            also hang_timeout, startup_timeout, peer_timeout
   launcher=spawn        a fresh process for each rank, in place of a fork

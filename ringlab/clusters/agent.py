@@ -35,6 +35,10 @@ class Unreachable(RinglabError):
     """A node did not answer, which says nothing about the run on it."""
 
 
+class Gone(Unreachable):
+    """A node no longer exists, and neither do its files."""
+
+
 class Channel(Protocol):
     """A socket, or an SSH channel."""
 

@@ -1,11 +1,18 @@
-"""Loads a kind of cluster by name."""
+"""Loads a kind of cluster by name, and finds the nodes of one that has no list of them."""
+
+import dataclasses
 
 from ringlab.clusters.cluster import Cluster
-from ringlab.plan import ClusterPlan
+from ringlab.places import ClusterPlan
+from ringlab.plan import Plan
 
 
 def load_cluster(plan: ClusterPlan) -> Cluster:
-    # Imported late, so that a local run does not wait for Fabric.
+    # Imported late, so that a local run does not wait for Fabric or boto3.
+    if plan.kind == "aws":
+        from ringlab.clusters.ec2.cluster import Ec2Cluster
+
+        return Ec2Cluster(plan)
     if plan.kind == "ssh":
         from ringlab.clusters.ssh import SshCluster
 
@@ -13,3 +20,17 @@ def load_cluster(plan: ClusterPlan) -> Cluster:
     from ringlab.clusters.local import LocalCluster
 
     return LocalCluster()
+
+
+def with_nodes_found(plan: Plan) -> Plan:
+    if not plan.cluster.ec2:
+        return plan
+    from ringlab.clusters.ec2.cluster import find_nodes
+
+    ec2, hosts = find_nodes(plan.cluster.ec2)
+    return dataclasses.replace(
+        plan,
+        cluster=dataclasses.replace(plan.cluster, hosts=hosts, ec2=ec2),
+        roles=tuple(dataclasses.replace(role, nodes=tuple(range(len(hosts)))) for role in plan.roles),
+        config={**plan.config, "nodes": len(hosts)},
+    )

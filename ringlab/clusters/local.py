@@ -25,9 +25,9 @@ class LocalCluster:
     def wire(self, nodes: Nodes, plan: Plan, facts: dict[int, Facts]) -> Wiring:
         if plan.cluster.isolate:
             try:
-                self._unshare = hub.find_isolation()
+                self._unshare = _find_isolation(facts[0])
             except NodeError as error:
-                reason = f"no network namespaces with tc here: {error}"
+                reason = str(error)
                 cluster = dataclasses.replace(plan.cluster, isolate=False, loopback_reason=reason)
                 plan = dataclasses.replace(plan, cluster=cluster)
                 if not plan.why_not_capped:
@@ -42,7 +42,17 @@ class LocalCluster:
 
     def start(self, nodes: Nodes, paths: list[str]) -> dict[int, RinglabError]:
         if self._unshare:
-            return in_parallel(lambda _: nodes[0].call("start", paths=paths, module="hub", prefix=self._unshare), [0])[
-                1
-            ]
+            prefix = self._unshare
+            return in_parallel(lambda _: nodes[0].call("start", paths=paths, module="hub", prefix=prefix), [0])[1]
         return start_each(nodes, paths)
+
+
+def _find_isolation(facts: Facts) -> list[str]:
+    try:
+        unshare = hub.find_isolation()
+    except NodeError as error:
+        raise NodeError(f"no network namespaces with tc here: {error}") from error
+    # Docker's containers are its daemon's children, and Podman cannot start one inside our user namespace.
+    if facts.container and (facts.container["kind"] != "podman" or "--user" in unshare):
+        raise NodeError("only Podman, run by root, can put containers in the nodes' namespaces")
+    return unshare

@@ -14,13 +14,13 @@ from ringlab.plan import Plan
 _PRIVATE_BRIDGES = ("docker", "br-", "virbr", "cni", "podman", "lxc", "lxd", "veth")
 
 
-def wire_hosts(nodes: Nodes, plan: Plan, facts: dict[int, Facts]) -> Wiring:
+def wire_hosts(nodes: Nodes, plan: Plan, facts: dict[int, Facts], preferred: str | None = None) -> Wiring:
     """If node 0 is down, the next stands in for it, so that one preflight still finds every problem."""
     leader, *followers = facts
     if plan.nodes == 1:
         port = nodes[leader].call("open_beacon", address="127.0.0.1", token="")
         return Wiring(plan, {leader: Attachment("127.0.0.1", LOOPBACK)}, port, [])
-    candidates = _candidates(plan, facts[leader])
+    candidates = _candidates(plan, facts[leader], preferred or facts[leader].ssh_address)
     if not candidates:
         have = ", ".join(f"{address} on {name}" for address, name in facts[leader].addresses.items())
         problem = f"no IPv4 address fits network.interface and network.subnet.\nIt has: {have or 'only loopback'}."
@@ -52,15 +52,14 @@ def wire_hosts(nodes: Nodes, plan: Plan, facts: dict[int, Facts]) -> Wiring:
     return Wiring(plan, attachments, port, problems)
 
 
-def _candidates(plan: Plan, facts: Facts) -> list[str]:
-    """List the addresses to try, led by the one that SSH arrived on."""
+def _candidates(plan: Plan, facts: Facts, first: str | None) -> list[str]:
     subnet = ipaddress.IPv4Network(plan.subnet or "0.0.0.0/0", strict=False)
     allowed = [
         address
         for address, interface in facts.addresses.items()
         if plan.interface in (None, interface) and ipaddress.IPv4Address(address) in subnet
     ]
-    return sorted(allowed, key=lambda a: (a != facts.ssh_address, facts.addresses[a].startswith(_PRIVATE_BRIDGES)))
+    return sorted(allowed, key=lambda a: (a != first, facts.addresses[a].startswith(_PRIVATE_BRIDGES)))
 
 
 def _find_meeting_point(

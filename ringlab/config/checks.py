@@ -7,10 +7,12 @@ import math
 import re
 from typing import Any
 
+from ringlab.config.provisioning import check_provisioning
 from ringlab.config.schema import Settings
 from ringlab.config.units import parse_duration
 from ringlab.errors import Refusal, suggest
 from ringlab.node.hub import MAX_NODES as MAX_LOCAL_NODES
+from ringlab.node.layouts import LAYOUTS
 
 MAX_NODES = 1024
 MAX_LOCAL_RANKS = 512
@@ -24,6 +26,8 @@ _RANGES: dict[str, tuple[float, float]] = {
     "hardware.cpu_steps": (1, 10**9),
     "hardware.cpu_batch_size": (1, 2**20),
     "hardware.cpu_eval_samples": (0, 10**9),
+    "hardware.usd_per_hour": (0, 10**4),
+    "hardware.efa_cards": (0, 64),
     "model.lr": (0, 1000),
     "data.epochs": (1, 10**6),
     "data.batch_size": (1, 2**20),
@@ -41,8 +45,20 @@ _CHOICES = {
     "launcher": ("fork", "spawn"),
     "network.transport": ("tcp", "rdma"),
     "hardware.device": ("auto", "cpu"),
-    "cluster.kind": ("local", "ssh"),
+    "cluster.kind": ("local", "ssh", "aws"),
+    "cluster.address": ("auto", "public", "private"),
+    "container.engine": ("auto", "docker", "podman"),
+    "data.layout": LAYOUTS,
 }
+_MAY_BE_NONE = (
+    "bw",
+    "timeout",
+    "hang_timeout",
+    "container.image",
+    "setup.torch_index",
+    "setup.requirements",
+    "setup.scratch",
+)
 TRAINER_CHOICES = {"model.name": ("resnet50", "tiny_cnn"), "data.name": ("cifar10", "synthetic")}
 
 _SET_BY_LAUNCHER = re.compile(
@@ -53,17 +69,17 @@ _STEERS_TRAFFIC = re.compile(r"(GLOO|NCCL|TP)_SOCKET_IFNAME|NCCL_NET(_PLUGIN)?")
 _HOST = re.compile(r"(\w[\w.@-]*@)?\w[\w.-]*(:[0-9]{1,5})?", re.ASCII)
 
 
-def check_settings(settings: Settings) -> Settings:
+def check_settings(settings: Settings, trains: bool) -> Settings:
     """Return the settings with choices in lower case and `none` read as null, or refuse them."""
     settings = copy.deepcopy(settings)
-    for key in ("bw", "timeout", "hang_timeout"):
-        if str(getattr(settings, key)).strip().lower() in ("none", "null"):
-            setattr(settings, key, None)
+    for key in _MAY_BE_NONE:
+        if str(getattr(*_holder(settings, key))).strip().lower() in ("none", "null"):
+            setattr(*_holder(settings, key), None)
     for key, (low, high) in _RANGES.items():
         value = getattr(*_holder(settings, key))
         if value is not None and (math.isnan(value) or not low <= value <= high):
             raise Refusal(f"{key}={value} is out of range.\nWrite a number from {low:,} to {high:,}.")
-    for key, choices in {**_CHOICES, **({} if settings.command else TRAINER_CHOICES)}.items():
+    for key, choices in {**_CHOICES, **(TRAINER_CHOICES if trains else {})}.items():
         value = str(getattr(*_holder(settings, key)) or "").strip().lower()
         if value not in choices:
             what = f"{key}={value} is not known.{suggest(value, choices)}" if value else f"{key} is not set."
@@ -73,8 +89,9 @@ def check_settings(settings: Settings) -> Settings:
     _check_cluster(settings)
     _check_network(settings)
     _check_variables(settings)
+    check_provisioning(settings)
     batch_size, least = settings.train.batch_size, settings.model.min_batch_size
-    if batch_size and batch_size < least and not settings.command:
+    if batch_size and batch_size < least and trains:
         raise Refusal(f"train.batch_size={batch_size} is too small: {settings.model.name} needs {least} or more.")
     return settings
 
@@ -100,9 +117,12 @@ def _check_text(values: dict[str, Any], prefix: str = "") -> None:
 
 def _check_cluster(settings: Settings) -> None:
     cluster, nodes = settings.cluster, settings.nodes or settings.cluster.nodes or 1
+    if cluster.hosts and cluster.kind != "ssh":
+        why = "runs on this machine alone" if cluster.kind == "local" else "finds its own nodes"
+        raise Refusal(f"cluster.hosts is set, but cluster={cluster.kind} {why}.\nAdd cluster=ssh.")
+    if cluster.kind == "aws":
+        return
     if cluster.kind == "local":
-        if cluster.hosts:
-            raise Refusal("cluster.hosts is set, but cluster=local runs on this machine alone.\nAdd cluster=ssh.")
         if nodes > MAX_LOCAL_NODES or nodes * (settings.nproc or 1) > MAX_LOCAL_RANKS:
             raise Refusal(
                 f"nodes={nodes} x nproc={settings.nproc or 1} is more than cluster=local takes: "

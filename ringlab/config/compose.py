@@ -14,6 +14,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
 
+from ringlab.config.default_cluster import FILE_NAME, read_default_cluster
 from ringlab.config.files import ConfFolders, interpolation_advice
 from ringlab.config.groups import GROUPS, ROOT_CONFIG, check_choice
 from ringlab.config.overrides import Override, parse_override
@@ -21,6 +22,7 @@ from ringlab.config.schema import Composed, Settings
 from ringlab.errors import Refusal, suggest
 
 _ENTRY = "ringlab_entry"
+_CHOSEN_CLUSTER = "Chosen cluster"  # No file can have this key, since theirs are put in lower case.
 _TYPE_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
@@ -40,37 +42,61 @@ def compose(arguments: Sequence[str], workdir: Path, command: Sequence[str] = ()
     overrides = [parse_override(argument) for argument in arguments]
     choices = {o.key: check_choice(workdir, o.key, str(o.value)) for o in overrides if o.key in GROUPS}
     typed = [leaf for o in overrides if o.key not in GROUPS for leaf in _leaves(o.key, o.value)]
-    selection = [f"{'+' if group == 'exp' else ''}{group}={name}" for group, name in choices.items()]
-    if command and "exp" not in choices:
-        # The script may have a conf/model/ or conf/data/ of its own, which is none of our business.
-        selection += [f"~{group}" for group in ("model", "data") if group not in choices]
+    # A script may have a conf/model/ or conf/data/ of its own, which is none of our business.
+    dropped = [group for group in ("model", "data") if command and not choices.keys() & {"exp", group}]
+    default = read_default_cluster(workdir)
+    default_name = check_choice(workdir, "cluster", default.cluster) if default else ""
 
-    settings = _compose_settings(selection, typed, workdir)
+    def groups(**more: str) -> dict[str, Any]:
+        selection = [f"{'+' if group == 'exp' else ''}{group}={name}" for group, name in (choices | more).items()]
+        return _compose_groups([*selection, *(f"~{group}" for group in dropped)], workdir, default_name)
+
+    written = groups()
+    cluster, saved = written[_CHOSEN_CLUSTER], []
+    if default and cluster == default_name and default.describes(typed):
+        saved = default.settings_beside(choices)
+        if default.hardware and "hardware" not in choices:
+            choices["hardware"] = check_choice(workdir, "hardware", default.hardware)
+            written = groups()
+    settings = _settings(written, saved, typed)
     if "hardware" not in choices and settings.hardware.name == "auto" != settings.cluster.hardware:
-        brought = check_choice(workdir, "hardware", settings.cluster.hardware)
-        settings = _compose_settings([*selection, f"hardware={brought}"], typed, workdir)
+        settings = _settings(
+            groups(hardware=check_choice(workdir, "hardware", settings.cluster.hardware)), saved, typed
+        )
     settings.command = list(command) or settings.command
-    return Composed(settings, choices, tuple(leaf.key for leaf in typed))
+    given = {leaf.key: leaf.value for leaf in saved + typed}
+    return Composed(settings, choices, tuple(leaf.key for leaf in typed), cluster, given)
 
 
-def _compose_settings(selection: list[str], typed: list[Override], workdir: Path) -> Settings:
+def compose_for(kind: str, arguments: Sequence[str], workdir: Path) -> Composed:
+    """Compose for one kind of cluster: the chosen or default cluster if it is of that kind, else the kind's own."""
+    composed = compose(arguments, workdir)
+    if str(composed.settings.cluster.kind).lower() == kind:
+        return composed
+    if "cluster" in composed.choices:
+        raise Refusal(f"cluster={composed.cluster} was chosen, but this works on clusters of kind {kind}.")
+    return compose([*arguments, f"cluster={kind}"], workdir)
+
+
+def _settings(written: dict[str, Any], saved: list[Override], typed: list[Override]) -> Settings:
     config = OmegaConf.structured(Settings)
-    for key, value in _compose_groups(selection, workdir).items():
-        for leaf in _leaves(key, value):
-            _assign(config, leaf, where=" (in a file under conf/)")
-    for leaf in typed:
-        _assign(config, leaf, where="")
+    from_files = [leaf for key, value in written.items() if key != _CHOSEN_CLUSTER for leaf in _leaves(key, value)]
+    from_default = [leaf for override in saved for leaf in _leaves(override.key, override.value)]
+    for leaves, where in ((from_files, " (in a file under conf/)"), (from_default, f" (in {FILE_NAME})"), (typed, "")):
+        for leaf in leaves:
+            _assign(config, leaf, where)
     return _resolve(config)
 
 
-def _compose_groups(selection: list[str], workdir: Path) -> dict[str, Any]:
+def _compose_groups(selection: list[str], workdir: Path, default_cluster: str) -> dict[str, Any]:
     Plugins.instance().register(ConfFolders)
-    entry = {"defaults": [ROOT_CONFIG, "_self_"], "hydra": {"searchpath": [ConfFolders.url(workdir)]}}
+    entry = {"defaults": [ROOT_CONFIG, "_self_"], "hydra": {"searchpath": [ConfFolders.url(workdir, default_cluster)]}}
     ConfigStore.instance().store(name=_ENTRY, node=entry)
     try:
         with hydra.initialize(config_path=None, version_base="1.3"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return cast(dict[str, Any], OmegaConf.to_container(hydra.compose(_ENTRY, overrides=selection)))
+            config = hydra.compose(_ENTRY, overrides=selection, return_hydra_config=True)
+            written = cast(dict[str, Any], OmegaConf.to_container(config))
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         if isinstance(error, MissingConfigException) and error.missing_cfg_file:
             group, _, name = error.missing_cfg_file.rpartition("/")
@@ -78,6 +104,8 @@ def _compose_groups(selection: list[str], workdir: Path) -> dict[str, Any]:
                 check_choice(workdir, group, name)
         reason = str(error).split("\n\n")[0].strip()
         raise Refusal(f"cannot compose the files under conf/:\n{reason}") from error
+    chosen = written.pop("hydra")["runtime"]["choices"].get("cluster")
+    return {**written, _CHOSEN_CLUSTER: check_choice(workdir, "cluster", chosen) if chosen else ""}
 
 
 def _leaves(key: str, value: Any) -> Iterator[Override]:

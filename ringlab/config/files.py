@@ -12,7 +12,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 from omegaconf.errors import GrammarParseError
 
-from ringlab.config.groups import GROUPS, config_files, find_config
+from ringlab.config.groups import GROUPS, ROOT_CONFIG, config_files, find_config
 from ringlab.errors import Refusal
 
 MAX_FILE_BYTES = 1 << 20
@@ -36,6 +36,10 @@ class _TextLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def decode(data: bytes) -> str:
+    return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+
+
 def read_config(path: Path) -> tuple[dict[str, Any], str | None]:
     """Return a file's content and the package that its header names."""
     try:
@@ -43,7 +47,7 @@ def read_config(path: Path) -> tuple[dict[str, Any], str | None]:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise Refusal(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a config file.")
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = decode(data)
         # Editors leave tabs at line ends, and a DOS end-of-file mark, where YAML allows neither.
         text = re.sub(r"[ \t]+(?=[\r\n]|\Z)", "", text.rstrip("\x1a"))
         content = _normalise(yaml.load(text, _TextLoader) or {}, [MAX_VALUES], path)
@@ -83,19 +87,19 @@ def interpolation_advice(key: str, value: object) -> str:
 
 
 class ConfFolders(ConfigSource):
-    """Hydra's view of the two conf/ folders. Its path is the working directory."""
+    """Hydra's view of the two conf/ folders. Its path is the working directory, then `?` and any default cluster."""
 
     @staticmethod
     def scheme() -> str:
         return "ringlab"
 
     @classmethod
-    def url(cls, workdir: Path) -> str:
-        return f"{cls.scheme()}://{quote(bytes(workdir))}"
+    def url(cls, workdir: Path, default_cluster: str) -> str:
+        return f"{cls.scheme()}://{quote(bytes(workdir))}?{quote(default_cluster)}"
 
     @property
     def _workdir(self) -> Path:
-        return Path(unquote(self.path, errors="surrogateescape"))
+        return Path(unquote(self.path.partition("?")[0], errors="surrogateescape"))
 
     def _find(self, config_path: str) -> Path | None:
         group, _, name = config_path.rpartition("/")
@@ -105,6 +109,10 @@ class ConfFolders(ConfigSource):
         path = self._find(config_path)
         assert path
         content, package = read_config(path)
+        # As the root's own default it gives way to an experiment's choice, which an override would not.
+        if config_path.removesuffix(".yaml") == ROOT_CONFIG and (cluster := unquote(self.path.partition("?")[2])):
+            others = [e for e in content.get("defaults") or [] if not (isinstance(e, dict) and "cluster" in e)]
+            content["defaults"] = [*others, {"cluster": cluster}]
         try:
             config = OmegaConf.create(content)
         except GrammarParseError as error:

@@ -1,6 +1,7 @@
 """Every config key, with its type and default. Rates, sizes and durations stay text until the plan."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass
@@ -15,8 +16,14 @@ class DataSettings:
     name: str | None = None
     root: str = "~/data"
     folder: str = ""
+    layout: str = "files"
     files: list[str] = field(default_factory=list)
+    archives: list[str] = field(default_factory=list)
     url: str | None = None
+    checksum: str | None = None
+    repo: str | None = None
+    ref: str = "HEAD"
+    source: str | None = None
     epochs: int = 1
     batch_size: int = 64
 
@@ -45,6 +52,10 @@ class HardwareSettings:
     cpu_steps: int | None = None
     cpu_batch_size: int | None = None
     cpu_eval_samples: int | None = None
+    instance_type: str | None = None
+    image: str | None = None
+    usd_per_hour: float | None = None
+    efa_cards: int = 0
 
 
 @dataclass
@@ -53,6 +64,7 @@ class NetworkSettings:
     line_rate: str | None = None
     interface: str | None = None
     subnet: str | None = None
+    efa: bool = False
 
 
 @dataclass
@@ -65,6 +77,46 @@ class ClusterSettings:
     ssh_config: str | None = None
     python: str | None = None
     work_dir: str = "~/.ringlab/runs"
+    # On EC2:
+    name: str = "ringlab"
+    region: str | None = None
+    zone: str | None = None
+    subnet_id: str | None = None
+    image: str | None = None
+    user: str | None = None
+    spot: bool = False
+    lifetime: str = "4h"
+    disk: str = "200GiB"
+    ssh_cidr: list[str] = field(default_factory=list)
+    address: str = "auto"
+    address_service: str = "https://checkip.amazonaws.com"
+    placement_group: bool = True
+
+
+@dataclass
+class SetupSettings:
+    """What the deploys do. `system` and `data` default to true, except on the controller's own machine."""
+
+    system: bool | None = None
+    data: bool | None = None
+    packages: list[str] = field(default_factory=list)
+    driver: bool = True
+    reboot: bool = True
+    torch: str = "2.13.0"
+    torch_index: str | None = "auto"
+    requirements: str | None = "auto"
+    tune_network: bool = True
+    scratch: str | None = "/scratch"
+    scratch_disks: list[str] = field(default_factory=list)
+
+
+@dataclass
+class ContainerSettings:
+    image: str | None = None
+    engine: str = "auto"
+    python: str | None = None
+    mounts: list[str] = field(default_factory=list)
+    args: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -89,6 +141,8 @@ class Settings:
     hardware: HardwareSettings = field(default_factory=HardwareSettings)
     network: NetworkSettings = field(default_factory=NetworkSettings)
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
+    setup: SetupSettings = field(default_factory=SetupSettings)
+    container: ContainerSettings = field(default_factory=ContainerSettings)
 
 
 @dataclass(frozen=True)
@@ -96,3 +150,5 @@ class Composed:
     settings: Settings
     choices: dict[str, str]  # The groups chosen on the command line.
     overridden: tuple[str, ...]  # The keys set on the command line.
+    cluster: str = ""  # The cluster's file, however it was chosen.
+    given: dict[str, Any] = field(default_factory=dict)  # Keys from the command line and the default cluster's file.

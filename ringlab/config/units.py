@@ -1,6 +1,7 @@
 """Reads and writes rates, sizes and durations. Whatever could mean two things is refused."""
 
 import re
+import time
 from decimal import Decimal
 
 from ringlab.errors import Refusal
@@ -89,6 +90,10 @@ def parse_duration(key: str, text: str) -> float:
     if not seconds:
         raise Refusal(f"{key}={text} is no time at all.\nWrite a longer one, or {key}=null for no limit.")
     return seconds
+
+
+def describe_moment(unix_seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(unix_seconds))
 
 
 def describe_duration(seconds: float) -> str:

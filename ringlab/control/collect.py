@@ -1,5 +1,6 @@
 """Copies a node's files into the archive, verifies them, and only then deletes the node's copy."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -8,7 +9,7 @@ from typing import IO, Any
 
 from ringlab.archive.folder import RunFolder
 from ringlab.archive.reading import first_event, node_events
-from ringlab.clusters.agent import NodeProblem
+from ringlab.clusters.agent import Gone, NodeProblem
 from ringlab.clusters.cluster import Nodes
 from ringlab.errors import RinglabError
 from ringlab.node.wire import CHUNK_BYTES
@@ -34,18 +35,21 @@ def collect_node(run: RunFolder, nodes: Nodes, index: int, path: str) -> list[st
         events = node_events(run, index)
         capped = first_event(events, "cap_applied") and not first_event(events, "cap_removed")
         if capped or not first_event(events, "ended"):
-            repairs = _repair(nodes, index)
+            repairs = _repair(run, nodes, index)
         try:
             _fetch(run, nodes, index, path)
         except OSError as error:
             raise RinglabError(f"cannot write the archive: {error}") from error
-    nodes[index].call("remove", path=path, patience_seconds=_PATIENCE_SECONDS)
+    with contextlib.suppress(Gone):
+        nodes[index].call("remove", path=path, patience_seconds=_PATIENCE_SECONDS)
     return repairs
 
 
-def _repair(nodes: Nodes, index: int) -> list[str]:
+def _repair(run: RunFolder, nodes: Nodes, index: int) -> list[str]:
+    container = run.read_json("hardware.json")[index].get("container")
+    caps, engines = not nodes.cluster.one_machine, [container["engine"]] if container else []
     try:
-        return list(nodes[index].call("repair", caps=not nodes.cluster.one_machine, patience_seconds=_PATIENCE_SECONDS))
+        return list(nodes[index].call("repair", caps=caps, engines=engines, patience_seconds=_PATIENCE_SECONDS))
     except NodeProblem as problem:
         return [str(problem)]
 

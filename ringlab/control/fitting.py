@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from ringlab.config.schema import TrainSettings
+from ringlab.config.schema import DataSettings, TrainSettings
+from ringlab.data.checks import how_to_get
 from ringlab.errors import Refusal
+from ringlab.node.layouts import Found
 from ringlab.node.survey import Facts
 from ringlab.plan import Plan, Training
 
@@ -86,29 +88,21 @@ def _fit_training(plan: Plan, training: Training) -> Plan:
 
 def _fill_defaults(train: TrainSettings, training: Training, plan: Plan, shortened: bool) -> None:
     if not (train.steps or train.epochs):
-        train.epochs = training.data.epochs
-    train.batch_size = train.batch_size or training.data.batch_size
+        train.epochs = plan.data.epochs
+    train.batch_size = train.batch_size or plan.data.batch_size
     if train.lr is None:
         train.lr = training.model.lr * train.batch_size * (plan.world_size or 1) / 256
     if train.workers is None:
         train.workers = 0 if plan.device == "cpu" else _GPU_WORKERS
     if train.save_model is None:
-        train.save_model = not (training.synthetic or shortened)
+        train.save_model = not (plan.synthetic or shortened)
 
 
-def how_to_get_data(training: Training, where: str = "") -> str:
-    data = training.data
-    return f"Unpack {data.url or 'it'} in {data.root}{where}, or point data.root at it."
-
-
-def fit_data(plan: Plan, found: dict[str, Any]) -> Plan:
+def fit_data(plan: Plan, found: Found) -> Plan:
     """On this machine alone, train on synthetic data if the real set is not there at all."""
-    training = plan.training
-    if not (training and found["absent"] and plan.cluster.kind == "local"):
+    data = plan.data
+    if not (plan.training and found.absent and plan.cluster.kind == "local"):
         return plan
-    plan = plan.noting(
-        f"{training.data.name} is not in {training.data.root}, so this run uses SYNTHETIC data. "
-        + how_to_get_data(training)
-    )
-    data = dataclasses.replace(training.data, name="synthetic", folder="", files=[], url=None)
-    return dataclasses.replace(plan, training=dataclasses.replace(training, data=data))
+    plan = plan.noting(f"{data.name} is not in {data.root}, so this run uses SYNTHETIC data. {how_to_get(data)}")
+    synthetic = DataSettings("synthetic", data.root, epochs=data.epochs, batch_size=data.batch_size)
+    return dataclasses.replace(plan, data=synthetic)

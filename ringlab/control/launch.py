@@ -17,7 +17,7 @@ from ringlab.archive.provenance import write_provenance
 from ringlab.archive.record import now_iso, planned_record, resolved_config
 from ringlab.archive.redaction import find_secrets
 from ringlab.clusters.cluster import Nodes, in_parallel
-from ringlab.clusters.kinds import load_cluster
+from ringlab.clusters.kinds import load_cluster, with_nodes_found
 from ringlab.control.bundle import pack_bundle
 from ringlab.control.preflight import Cleared, preflight
 from ringlab.control.snapshot import Snapshot, take_snapshot
@@ -49,7 +49,8 @@ def snapshot_for(plan: Plan) -> Snapshot | None:
 
 
 def plan_secrets(plan: Plan) -> list[str]:
-    return find_secrets(plan.env, [argument for role in plan.roles for argument in role.command.argv])
+    arguments = [argument for role in plan.roles for argument in role.command.argv]
+    return find_secrets(plan.env, arguments + (plan.container.args if plan.container else []))
 
 
 @contextlib.contextmanager
@@ -58,6 +59,7 @@ def prepare(plan: Plan, arguments: Sequence[str], origin_seconds: float) -> Iter
     planned_seconds = monotonic_seconds() - origin_seconds
     check_writable(Path(plan.archive_dir))
     snapshot = snapshot_for(plan)
+    plan = with_nodes_found(plan)
     with Nodes(load_cluster(plan.cluster)) as nodes, tempfile.TemporaryFile() as bundle:
         digests = pack_bundle(bundle, snapshot)
         cleared = preflight(plan, nodes, snapshot.size_bytes if snapshot else 0)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ringlab.archive.folder import RunFolder
 from ringlab.archive.reading import file_size
+from ringlab.clusters.agent import Gone
 from ringlab.clusters.cluster import Nodes
 from ringlab.control.collect import safe_path
 from ringlab.errors import RinglabError
@@ -22,6 +23,7 @@ class NodeMirror:
     def __init__(self, run: RunFolder, nodes: Nodes, index: int, path: str, rate_bps: int | None) -> None:
         self.ended_at: float | None = time.monotonic() if run.checksums(index).exists() else None
         self.trouble: str | None = None  # Why the last poll failed.
+        self.gone: str | None = None  # Why there is no such node any more.
         self._run, self._nodes, self._index, self._path = run, nodes, index, path
         self._cancelled = False
         self._offsets: dict[str, int] = {}
@@ -51,6 +53,8 @@ class NodeMirror:
                 wait_seconds=0 if once else _POLL_SECONDS,
                 on_item=self._append,
             )
+        except Gone as error:
+            self.trouble, self.gone, self.ended_at = None, str(error), time.monotonic()
         except (RinglabError, OSError) as error:
             self.trouble = str(error).splitlines()[0].rstrip(".")
         else:

@@ -3,14 +3,20 @@
 import dataclasses
 import os
 import tempfile
+import time
 from dataclasses import dataclass, field
+from typing import Any
 
-from ringlab.clusters.agent import NodeProblem
+from ringlab.clusters.agent import Agent, NodeProblem
 from ringlab.clusters.cluster import Attachment, Nodes, in_parallel
-from ringlab.control.fitting import assume_hardware, fit_data, fit_hardware, how_to_get_data
+from ringlab.config.units import describe_duration, describe_moment
+from ringlab.control.fitting import assume_hardware, fit_data, fit_hardware
+from ringlab.data import checks as data_checks
 from ringlab.errors import Refusal, RinglabError
-from ringlab.node import survey
-from ringlab.node.survey import Facts
+from ringlab.node import layouts, survey
+from ringlab.node.containers import PULL_SECONDS
+from ringlab.node.layouts import Found
+from ringlab.node.survey import DEPLOYED_PYTHON, Facts
 from ringlab.plan import Plan
 
 _SURVEY_SECONDS = 150
@@ -38,7 +44,7 @@ class Cleared:
 class _Inspection:
     facts: Facts
     work_dir: str = ""
-    data_path: str | None = None
+    data: Found | None = None
     problems: list[str] = field(default_factory=list)
     repairs: list[str] = field(default_factory=list)
 
@@ -48,16 +54,15 @@ def preview(plan: Plan) -> Plan:
     if plan.cluster.kind != "local":
         return assume_hardware(plan)
     plan = _with_local_data(plan)
-    if plan.hardware.gpus is not None:
+    if plan.hardware.gpus is not None or plan.container:
         return assume_hardware(plan)
     return fit_hardware(plan, [survey.survey(plan.python, plan.env)] * plan.nodes)
 
 
 def _with_local_data(plan: Plan) -> Plan:
-    if plan.cluster.kind != "local" or not plan.training or plan.training.synthetic:
+    if plan.cluster.kind != "local" or not plan.training or plan.synthetic:
         return plan
-    data = plan.training.data
-    return fit_data(plan, survey.find_data(data.root, data.folder, data.files))
+    return fit_data(plan, layouts.examine(data_checks.wanted(plan.data), thorough=False))
 
 
 def preflight(plan: Plan, nodes: Nodes, code_bytes: int) -> Cleared:
@@ -68,6 +73,7 @@ def preflight(plan: Plan, nodes: Nodes, code_bytes: int) -> Cleared:
     seen, errors = in_parallel(lambda index: _inspect(plan, nodes, index, need_bytes), asked)
     problems = [(index, str(error)) for index, error in errors.items()]
     problems += [(index, problem) for index, found in seen.items() for problem in found.problems]
+    problems += data_checks.disagreements(plan.data, {i: s.data for i, s in seen.items() if s.data}).items()
     plan = plan.noting(*(f"On node {i}, {done}." for i, found in seen.items() for done in found.repairs))
     if one_machine and seen:
         seen = dict.fromkeys(range(plan.nodes), seen[0])
@@ -82,38 +88,54 @@ def preflight(plan: Plan, nodes: Nodes, code_bytes: int) -> Cleared:
         raise _refusal(plan, problems)
 
     plan = fit_hardware(wiring.plan, list(facts.values()))
-    sites = [Site(s.facts, wiring.attachments[i], s.work_dir, s.data_path) for i, s in seen.items()]
+    sites = [Site(s.facts, wiring.attachments[i], s.work_dir, s.data.path if s.data else None) for i, s in seen.items()]
     return Cleared(_fit_to_sites(plan, sites), sites, wiring.link_port)
+
+
+def describe_node(plan: Plan, agent: Agent) -> Facts:
+    container = plan.container and {
+        **dataclasses.asdict(plan.container),
+        "data_root": plan.data.root,
+        "gpus": plan.hardware.device != "cpu",
+        "rdma": plan.transport == "rdma",
+    }
+    patience = _SURVEY_SECONDS + (PULL_SECONDS if container else 0)
+    return Facts(
+        **agent.call("describe", python=plan.python, env=plan.env, container=container, patience_seconds=patience)
+    )
+
+
+def container_of(plan: Plan, facts: Facts) -> dict[str, Any] | None:
+    """Facts are archived, so they lack the user's own arguments."""
+    return {**facts.container, "args": plan.container.args} if facts.container and plan.container else None
 
 
 def _inspect(plan: Plan, nodes: Nodes, index: int, need_bytes: int) -> _Inspection:
     agent = nodes[index]
-    facts = Facts(**agent.call("describe", python=plan.python, env=plan.env, patience_seconds=_SURVEY_SECONDS))
-    found = _Inspection(facts, problems=_software_problems(plan, facts))
+    facts = describe_node(plan, agent)
+    found = _Inspection(facts, problems=software_problems(plan, facts))
     for role in plan.roles:
         command, python = role.command, facts.python and facts.python["command"]
-        if index not in role.nodes:
+        if index not in role.nodes or plan.container:
             continue
         if command.file and os.path.isabs(command.file) and not agent.call("has_file", path=command.file):
             found.problems.append(f"{command.file} does not exist.\nOnly what is under {plan.workdir} is shipped.")
         on_path = not command.is_python and not command.file
         if on_path and not agent.call("find_program", name=command.argv[0], python=python, env=plan.env):
             found.problems.append(f"there is no command called {command.argv[0]!r} on its PATH.")
-    if plan.training and not plan.training.synthetic:
-        wanted = plan.training.data
-        data = agent.call("find_data", root=wanted.root, folder=wanted.folder, files=wanted.files)
-        found.data_path = data["path"]
-        if data["problem"]:
-            what = f"{wanted.name} is not in {data['path']}" if data["absent"] else data["problem"]
-            found.problems.append(f"{what}.\n{how_to_get_data(plan.training)} data=synthetic needs no files.")
+    if data_checks.has_files(plan.data):
+        found.data = data_checks.look(agent, plan.data)
+        if problem := data_checks.problem_with(plan.data, found.data):
+            found.problems.append(problem + "\ndata=synthetic needs no files." * bool(plan.training))
     try:
         found.work_dir = _prepare_work_dir(plan, nodes, index, need_bytes)
-    except NodeProblem as problem:
-        found.problems.append(str(problem))
+    except NodeProblem as error:
+        found.problems.append(str(error))
     try:
-        found.repairs = agent.call("repair", caps=not nodes.cluster.one_machine, patience_seconds=_SURVEY_SECONDS)
-    except NodeProblem as problem:
-        found.problems.append(str(problem))
+        caps, engines = not nodes.cluster.one_machine, [facts.container["engine"]] if facts.container else []
+        found.repairs = agent.call("repair", caps=caps, engines=engines, patience_seconds=_SURVEY_SECONDS)
+    except NodeProblem as error:
+        found.problems.append(str(error))
     return found
 
 
@@ -126,26 +148,49 @@ def _prepare_work_dir(plan: Plan, nodes: Nodes, index: int, need_bytes: int) -> 
     return str(nodes[index].call("prepare_work_dir", work_dir=work_dir, need_bytes=need_bytes))
 
 
-def _software_problems(plan: Plan, facts: Facts) -> list[str]:
+def software_problems(plan: Plan, facts: Facts) -> list[str]:
     commands, python = [role.command for role in plan.roles], facts.python
-    advice = "Name an interpreter that has it with cluster.python=PATH; conda and modules are not loaded for us."
+    key = "container.python" if plan.container else "cluster.python"
     if not python:
-        needed = any(command.is_python for command in commands)
-        return [f"{plan.python} {facts.python_problem}.\nName the interpreter with cluster.python=PATH."] * needed
+        name = plan.container.pythons[-1] if plan.container else plan.python.replace(DEPLOYED_PYTHON, "python3")
+        needed = bool(plan.container) or any(command.is_python for command in commands)
+        return [f"{name} {facts.python_problem}.\nName the interpreter with {key}=PATH."] * needed
+    where = f"{python['command']} (Python {python['version']})" + (
+        f" in {plan.container.image}" if plan.container else ""
+    )
+    if plan.container and not has_python_3_9(facts):
+        return [f"{where} is too old: in a container, ringlab needs 3.9 or later."]
     missing = ["torch"] * (any(command.needs_torch for command in commands) and not python["torch"])
     missing += ["numpy"] * (plan.training is not None and not python["numpy"])
-    where = f"{python['command']} (Python {python['version']})"
-    return [
-        f"{where} has no {name}.\nInstall it: {python['command']} -m pip install {name}\n{advice}" for name in missing
-    ]
+    install = "Use an image that has it" if plan.container else "Install it with `orchestrate up`"
+    advice = f"{install}, or name another interpreter with {key}=PATH; conda and modules are not loaded for us."
+    return [f"{where} has no {name}.\n{advice}" for name in missing]
+
+
+def has_python_3_9(facts: Facts) -> bool:
+    return bool(facts.python and [int(part) for part in facts.python["version"].split(".")[:2]] >= [3, 9])
 
 
 def _fit_to_sites(plan: Plan, sites: list[Site]) -> Plan:
     versions = {str(site.facts.python["torch"]) for site in sites if site.facts.python}
     if len(versions) > 1:
         plan = plan.noting(f"The nodes have different versions of torch: {', '.join(sorted(versions))}.")
+    if len({site.facts.container["id"] for site in sites if site.facts.container}) > 1:
+        plan = plan.noting("The nodes hold different images under the name in container.image; pull it on each.")
+    plan = plan.noting(*_lifetime_notes(plan))
     line_rate_bps = plan.line_rate_bps or min(site.attachment.line_rate_bps or 0 for site in sites) or None
     return dataclasses.replace(plan, line_rate_bps=line_rate_bps)
+
+
+def _lifetime_notes(plan: Plan) -> list[str]:
+    if not (plan.cluster.ec2 and (deadline := plan.cluster.ec2.deadline)):
+        return []
+    left_seconds = max(0, deadline - time.time())
+    ends = f"The nodes terminate themselves in {describe_duration(left_seconds)}, at {describe_moment(deadline)}"
+    if plan.timeout_seconds and plan.timeout_seconds <= left_seconds:
+        return []
+    risk = "before this run's timeout, so it would OUTLAST them" if plan.timeout_seconds else "with any run on them"
+    return [f"{ends}, {risk}. Extend that with: orchestrate up cluster.lifetime=LONGER"]
 
 
 def _refusal(plan: Plan, problems: list[tuple[int, str]]) -> Refusal:

@@ -5,7 +5,7 @@ import os
 import secrets as random_secrets
 
 from ringlab.control.fitting import gpu_share, ranks_share_gpus
-from ringlab.control.preflight import Cleared, Site
+from ringlab.control.preflight import Cleared, Site, container_of, has_python_3_9
 from ringlab.node.spec import NodeSpec, RoleSpec
 from ringlab.plan import Plan, Role, Training
 
@@ -46,6 +46,8 @@ def node_specs(cleared: Cleared, run_id: str, secrets: list[str]) -> list[NodeSp
             hang_timeout_seconds=plan.hang_timeout_seconds,
             startup_timeout_seconds=plan.startup_timeout_seconds,
             peer_timeout_seconds=plan.peer_timeout_seconds,
+            container=container_of(plan, site.facts),
+            container_python=site.facts.python["command"] if plan.container and site.facts.python else None,
         )
         for index, site in enumerate(sites)
     ]
@@ -58,7 +60,7 @@ def _role_spec(cleared: Cleared, role: Role, index: int) -> RoleSpec:
         assert site.facts.python
         argv.insert(0, site.facts.python["command"])
     if plan.training:
-        argv += _trainer_arguments(plan.training, site, plan.device)
+        argv += _trainer_arguments(plan, plan.training, site)
     reason = plan.spawn_reason(role) or _node_spawn_reason(site)
     assert role.nproc
     return RoleSpec(
@@ -83,14 +85,14 @@ def _node_spawn_reason(site: Site) -> str | None:
         return f"forking torch is not safe on {site.facts.system}"
     if python["build"] in ("rocm", "xpu"):
         return f"forking is not known to be safe with torch's {python['build']} build"
-    if not python["reads_pythonpath"] or [int(part) for part in python["version"].split(".")[:2]] < [3, 9]:
+    if not python["reads_pythonpath"] or not has_python_3_9(site.facts):
         return f"{python['command']} does not load the start-up hook"
     return None
 
 
-def _trainer_arguments(training: Training, site: Site, device: str | None) -> list[str]:
-    options = {"model": training.model.name, "data": training.data.name, "data_path": site.data_path}
-    options |= {"device": device, **dataclasses.asdict(training.train)}
+def _trainer_arguments(plan: Plan, training: Training, site: Site) -> list[str]:
+    options = {"model": training.model.name, "data": plan.data.name, "data_path": site.data_path}
+    options |= {"device": plan.device, **dataclasses.asdict(training.train)}
     return [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
 
 

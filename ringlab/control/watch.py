@@ -10,7 +10,7 @@ from ringlab.analysis.summary import summarise
 from ringlab.archive.folder import Record, RunFolder
 from ringlab.archive.reading import first_event, node_events
 from ringlab.archive.record import ENDED, is_complete
-from ringlab.clusters.agent import Unreachable
+from ringlab.clusters.agent import Gone, Unreachable
 from ringlab.clusters.cluster import Nodes, in_parallel
 from ringlab.control.collect import collect_node
 from ringlab.control.mirror import NodeMirror
@@ -112,7 +112,7 @@ def cancel(run: RunFolder) -> None:
     where = load_whereabouts(run)
     with where.connect() as nodes:
         told, errors = in_parallel(lambda i: nodes[i].call("cancel", path=where.paths[i]), range(len(where.paths)))
-    if not told:
+    if not told and not all(isinstance(error, Gone) for error in errors.values()):
         raise RinglabError(
             f"cannot reach any node to cancel {run.id}: {errors[0]}\n"
             "The request is kept, and `orchestrate attach` will pass it on."
@@ -137,7 +137,12 @@ def _finish(
 ) -> Record:
     paths = load_whereabouts(run).paths
 
+    journal = Journal(run.events, monotonic_seconds())
+
     def collect(index: int) -> list[str]:
+        if reason := mirrors[index].gone:
+            journal.record("node_gone", time_seconds=None, node=index, message=reason)
+            return [] if run.checksums(index).exists() else [f"only what had been copied live remains: {reason}"]
         if not mirrors[index].ended_at:
             raise Unreachable(str(mirrors[index].trouble))
         for _ in range(_COLLECT_ATTEMPTS - 1):
@@ -150,7 +155,7 @@ def _finish(
         say(f"Cannot collect node {index} ({record['hosts'][index]}): {error}")
     notes = [f"On node {index}, {repair}." for index, done in repairs.items() for repair in done]
     if run.cancel_request.exists():
-        Journal(run.events, monotonic_seconds()).record("cancel_requested", time_seconds=None)
+        journal.record("cancel_requested", time_seconds=None)
     record = {**record, "uncollected": list(errors), "notes": [*record["notes"], *notes]}
     record = summarise(run, record, ended=True)
     run.write(record)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ringlab.archive.folder import RunFolder
 from ringlab.clusters.cluster import Nodes
 from ringlab.clusters.kinds import load_cluster
-from ringlab.plan import ClusterPlan
+from ringlab.places import ClusterPlan, cluster_from_data
 
 
 @dataclass(frozen=True)
@@ -23,4 +23,4 @@ class Whereabouts:
 
 def load_whereabouts(run: RunFolder) -> Whereabouts:
     saved = run.read_json("cluster.json")
-    return Whereabouts(ClusterPlan(**{**saved["cluster"], "hosts": tuple(saved["cluster"]["hosts"])}), saved["paths"])
+    return Whereabouts(cluster_from_data(saved["cluster"]), saved["paths"])

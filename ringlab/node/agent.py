@@ -13,10 +13,12 @@ import traceback
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from . import cap, claims, network, survey, transfer
+from . import cap, claims, containers, deadline, network, survey, transfer
 from . import folder as folders
+from .data_requests import DataRequests
 from .errors import NodeError
 from .folder import NodeFolder
+from .health_requests import HealthRequests
 from .journal import monotonic_seconds
 from .masking import secret_values
 from .repair import repair
@@ -26,7 +28,7 @@ from .wire import GREETING, pack_frame, read_frame
 _POLL_SECONDS = 0.1
 
 
-class Requests:
+class Requests(DataRequests, HealthRequests):
     """Each public method is a request. Its arguments and result are JSON; `body` holds any raw bytes."""
 
     def __init__(self, replies: BinaryIO) -> None:
@@ -39,10 +41,11 @@ class Requests:
         self._replies.write(pack_frame(header, body))
         self._replies.flush()
 
-    def describe(self, python: str, env: dict[str, str]) -> dict[str, Any]:
-        return dataclasses.asdict(survey.survey(python, env))
+    def describe(self, python: str, env: dict[str, str], container: dict[str, Any] | None = None) -> dict[str, Any]:
+        """A container's image is pulled first, if the node lacks it."""
+        return dataclasses.asdict(survey.survey(python, env, containers.prepare(**container) if container else None))
 
-    find_data = staticmethod(survey.find_data)
+    set_deadline = staticmethod(deadline.set_deadline)
     find_program = staticmethod(survey.find_program)
     prepare_work_dir = staticmethod(folders.prepare_work_dir)
     reach = staticmethod(network.reach)
@@ -116,8 +119,8 @@ class Requests:
     def follow(self, path: str, offsets: dict[str, int], budget_bytes: int, wait_seconds: float) -> bool:
         """Wait, or less if the supervisor ends; send what is new; return whether the supervisor lives."""
         folder = NodeFolder(Path(path))
-        deadline = time.monotonic() + wait_seconds
-        while (alive := folders.is_alive(folder)) and time.monotonic() < deadline:
+        until = time.monotonic() + wait_seconds
+        while (alive := folders.is_alive(folder)) and time.monotonic() < until:
             time.sleep(min(_POLL_SECONDS, wait_seconds) / 2)
         for name, data in transfer.news(folder, offsets, budget_bytes):
             self.send({"item": {"path": name}}, data)

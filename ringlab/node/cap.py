@@ -13,7 +13,7 @@ from .journal import Journal
 from .tools import complaint, find_tool, run_tool
 
 HANDLE = "7269:"
-_UNUSED_HANDLE = "726a:"
+_HANDLES = {"add": HANDLE, "del": HANDLE, "change": "726a:"}  # Only the check of our rights makes a change.
 _KERNEL_DEFAULT_HANDLE = "0:"
 
 # 4 ms of traffic fills the link between timer ticks, yet lets no transfer of note escape the cap.
@@ -51,8 +51,15 @@ def _is_ours(qdisc: dict[str, Any]) -> bool:
     return (qdisc["handle"], qdisc["kind"]) == (HANDLE, "tbf")
 
 
-def _change(*arguments: str) -> subprocess.CompletedProcess[str]:
+def sudo_rule(user: str, tc: str) -> str:
+    """Return the sudoers line that allows our changes: to root qdiscs with our handles, and to nothing else."""
+    commands = (f"{tc} qdisc {verb} root handle {handle} dev *" for verb, handle in _HANDLES.items())
+    return f"{user} ALL=(root) NOPASSWD: " + ", ".join(commands).replace(":", "\\:")
+
+
+def _change(verb: str, interface: str, *options: str) -> subprocess.CompletedProcess[str]:
     """Run `tc qdisc`, through sudo if the kernel refuses us."""
+    arguments = [verb, "root", "handle", _HANDLES[verb], "dev", interface, *options]
     result = run_tool(["tc", "qdisc", *arguments])
     if "not permitted" not in result.stderr:
         return result
@@ -61,7 +68,7 @@ def _change(*arguments: str) -> subprocess.CompletedProcess[str]:
     if result.returncode not in (0, 2) or "not permitted" in result.stderr:
         raise NodeError(
             f"no right to shape traffic: not root, and `sudo -n tc` gave: {complaint(result)}.\n"
-            f"Allow it in sudoers with `USER ALL=(root) NOPASSWD: {find_tool('tc')}`, or run with bw=null."
+            "`orchestrate up` adds a narrow sudoers rule for it, which docs/clusters.md shows. Or run with bw=null."
         )
     return result
 
@@ -83,7 +90,7 @@ def check_can_shape(interface: str) -> None:
             f"If it can go: sudo tc qdisc del dev {interface} root"
         )
     # The kernel checks rights before it looks for the qdisc, and there is none with this handle.
-    _change("change", "dev", interface, "root", "handle", _UNUSED_HANDLE, *tbf_arguments(10**9))
+    _change("change", interface, *tbf_arguments(10**9))
 
 
 def capped_interfaces() -> list[str]:
@@ -94,7 +101,7 @@ def capped_interfaces() -> list[str]:
 
 
 def remove(interface: str) -> None:
-    result = _change("del", "dev", interface, "root", "handle", HANDLE)
+    result = _change("del", interface)
     if interface in capped_interfaces():
         raise NodeError(f"cannot remove the cap from {interface}: {complaint(result)}")
 
@@ -114,7 +121,7 @@ def _read_back(interface: str) -> dict[str, Any]:
 @contextlib.contextmanager
 def capped(interface: str, rate_bps: int, journal: Journal) -> Iterator[None]:
     # Unlike `replace`, `add` fails if someone else's qdisc has appeared since preflight.
-    result = _change("add", "dev", interface, "root", "handle", HANDLE, *tbf_arguments(rate_bps))
+    result = _change("add", interface, *tbf_arguments(rate_bps))
     if result.returncode:
         raise NodeError(f"tc refused the cap on {interface}: {complaint(result)}")
     try:

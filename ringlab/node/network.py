@@ -36,11 +36,16 @@ def addresses() -> dict[str, str]:
     return {address: name for address, name in found.items() if not address.startswith("127.")}
 
 
-def route_to(peer: str) -> tuple[str, str]:
-    """Return the interface and the source address that traffic to `peer` takes. Sends nothing."""
+def source_address(peer: str) -> str:
+    """Sends nothing."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
         handle.connect((peer, 9))
-        source: str = handle.getsockname()[0]
+        return str(handle.getsockname()[0])
+
+
+def route_to(peer: str) -> tuple[str, str]:
+    """Return the interface and the source address that traffic to `peer` takes."""
+    source = source_address(peer)
     if source == peer:
         return LOOPBACK, source
     with contextlib.suppress(ValueError, LookupError):

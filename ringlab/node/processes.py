@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import selectors
 import signal
 import sys
 import time
@@ -33,6 +34,15 @@ def bind_to_parent() -> None:
     """Die with the parent, and give up the capabilities that it holds for shaping traffic."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     _prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL)
+
+
+def wake_on_signals(selector: selectors.BaseSelector) -> None:
+    """Make a signal, or the end of a child, cut short a wait on the selector."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    selector.register(reader, selectors.EVENT_READ, lambda: os.read(reader, 4096))
+    signal.signal(signal.SIGCHLD, lambda *_: None)
 
 
 def _stat(pid: int | str) -> list[str]:
@@ -101,18 +111,22 @@ def _pid_namespace() -> int:
         return 0
 
 
+def is_dead(mark: str) -> bool:
+    """Pids of another namespace mean nothing here, so their marks are not ours to judge."""
+    namespace, pid, *_ = [*mark.split("-"), ""]
+    return namespace == str(_pid_namespace()) and pid.isdigit() and owner_mark(int(pid)) != mark
+
+
 def orphans() -> set[int]:
     """Find this user's processes that carry the mark of a supervisor which has died."""
     if not os.path.exists("/proc/self/stat"):
         return set()
-    # Pids of another namespace mean nothing here, so their marks are not ours to judge.
-    prefix = f"{OWNER_VARIABLE}={_pid_namespace()}-"
     found = set()
     for pid in _pids():
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError):
             if pid == os.getpid() or os.stat(f"/proc/{pid}").st_uid != os.getuid():
                 continue
-            for entry in read_text(f"/proc/{pid}/environ").split("\0"):
-                if entry.startswith(prefix) and owner_mark(int(entry.split("-")[1])) != entry.split("=")[1]:
-                    found.add(pid)
+            entries = (entry.partition("=") for entry in read_text(f"/proc/{pid}/environ").split("\0"))
+            if any(name == OWNER_VARIABLE and is_dead(mark) for name, _, mark in entries):
+                found.add(pid)
     return found

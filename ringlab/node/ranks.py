@@ -1,26 +1,32 @@
-"""Starts one role's ranks on this node, forked or spawned, and learns how they end."""
+"""Starts one role's ranks on this node, forked or spawned, learns how they end, and stops them."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import selectors
+import signal
 import socket
 import subprocess
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from . import processes
 from .environment import rank_variables, role_variables, with_hook
 from .folder import NodeFolder
 from .journal import Journal, append_line
 from .network import bind_free_port
-from .processes import bind_to_parent
 from .spec import NodeSpec, RoleSpec
+
+RANK_TERM_SECONDS = 3.0
+CHILD_TERM_SECONDS = 2.0
+
+Wait = Callable[[Callable[[], bool], float], None]  # Keeps the caller's loop going until a condition or a time limit.
 
 
 class Ranks:
-    """Killing them is the supervisor's job, since it alone sees every descendant."""
-
     def __init__(
         self,
         spec: NodeSpec,
@@ -65,7 +71,7 @@ class Ranks:
             env=variables,
             stdin=subprocess.DEVNULL,
             start_new_session=True,
-            preexec_fn=bind_to_parent,
+            preexec_fn=processes.bind_to_parent,
             **streams,
         )
         self._children.append(process)
@@ -105,9 +111,9 @@ class Ranks:
                 self._settle_on("spawn", "the fork server died while importing torch")
 
     @property
-    def server_lost(self) -> bool:
-        """Whether the fork server died with ranks still to start or to report."""
-        return self._forking and not self._channel and not self.finished
+    def lost(self) -> str | None:
+        """Say why ranks that are still to start, or to report, never will."""
+        return "its fork server died" if self._forking and not self._channel and not self.finished else None
 
     @property
     def groups(self) -> list[int]:
@@ -147,9 +153,31 @@ class Ranks:
         self.exit_codes[rank] = code
         self._journal.record("rank_exited", role=self.role.name, rank=rank, code=code, stopped=self.stopping)
 
-    def progress(self) -> int:
-        """Return a number that changes with every step or, for a job without steps, with any output."""
-        for paths in (self._files.glob("steps/*.csv"), self._files.glob("rank*.log")):
-            if size := sum(path.stat().st_size for path in paths):
-                return size
-        return 0
+
+def progress(files: Path) -> int:
+    """Return a number that changes with every step of a role or, for a job without steps, with any output."""
+    for paths in (files.glob("steps/*.csv"), files.glob("rank*.log")):
+        if size := sum(path.stat().st_size for path in paths):
+            return size
+    return 0
+
+
+def stop_ranks(roles: list[Ranks], descendants: Callable[[], set[int]], wait: Wait) -> None:
+    def running() -> set[int]:
+        return {pid for ranks in roles for pid in ranks.running}
+
+    for ranks in roles:
+        ranks.stopping = True
+    # Ranks first: one that saves its work on TERM may still need its data loader's workers.
+    told: set[int] = set()
+    for find, seconds in ((running, RANK_TERM_SECONDS), (descendants, CHILD_TERM_SECONDS)):
+        pids = find()
+        processes.send_signal(pids - told, signal.SIGTERM)
+        processes.send_signal(pids, signal.SIGCONT)
+        told |= pids
+        wait(lambda find=find: not find(), seconds)  # type: ignore[misc]
+    processes.send_signal(running(), signal.SIGKILL)
+    wait(lambda: not running(), 0.5)
+    # Without a subreaper (macOS), a rank's process group is the only trace of its orphans.
+    if sys.platform != "linux":
+        processes.send_signal([-pid for ranks in roles for pid in ranks.groups], signal.SIGKILL)

@@ -48,6 +48,8 @@ class NodeSpec:
     hang_timeout_seconds: float | None
     startup_timeout_seconds: float
     peer_timeout_seconds: float
+    container: dict[str, Any] | None = None  # The fields of a Container.
+    container_python: str | None = None
     origin_seconds: float = 0.0  # When the command was given, on this node's monotonic clock.
 
 

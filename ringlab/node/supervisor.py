@@ -8,7 +8,6 @@ import json
 import os
 import selectors
 import signal
-import socket
 import sys
 import time
 import traceback
@@ -16,19 +15,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import cap, claims, processes
+from .contained import ContainedRanks, stop_containers
 from .errors import NodeError
 from .folder import NodeFolder
 from .journal import Journal
 from .link import Follower, Leader
 from .network import LOOPBACK
-from .ranks import Ranks
+from .ranks import Ranks, progress, stop_ranks
 from .spec import Ending, NodeSpec, spec_from_data
 from .telemetry import NIC_SECONDS, Telemetry
 
 # The rank at fault often closes its sockets first and exits last, so it gets a moment to say what it died of.
 _LAST_WORDS_SECONDS = 1.5
-_RANK_TERM_SECONDS = 3.0
-_CHILD_TERM_SECONDS = 2.0
 _FAREWELL_SECONDS = 5.0
 
 
@@ -39,7 +37,7 @@ class Supervisor:
         self._folder, self._spec, self._journal = folder, spec, journal
         self._selector = selectors.DefaultSelector()
         self._link = (Follower if spec.index else Leader)(spec, self._selector)
-        self._roles: list[Ranks] = []
+        self._roles: list[Ranks | ContainedRanks] = []
         self._telemetry: Telemetry | None = None
         self._signal: int | None = None
         self._started_at = self._progress_at = time.monotonic()
@@ -72,7 +70,9 @@ class Supervisor:
         undo.callback(self._kill_descendants)
         undo.callback(self._stop_ranks)
         for role in spec.roles:
-            self._roles.append(Ranks(spec, role, self._folder, self._selector, self._journal))
+            self._roles.append(
+                (ContainedRanks if spec.container else Ranks)(spec, role, self._folder, self._selector, self._journal)
+            )
 
     def _run_ranks(self) -> None:
         if self._wait_or_end(lambda: all(ranks.warm for ranks in self._roles)):
@@ -86,11 +86,7 @@ class Supervisor:
         self._wait_or_end(lambda: False)
 
     def _catch_signals(self) -> None:
-        self._wakeup = reader, writer = socket.socketpair()
-        writer.setblocking(False)
-        signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
-        self._selector.register(reader, selectors.EVENT_READ, lambda: reader.recv(4096))
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        processes.wake_on_signals(self._selector)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
             signal.signal(number, lambda received, _: setattr(self, "_signal", received))
 
@@ -131,38 +127,22 @@ class Supervisor:
             for rank, code in ranks.exit_codes.items():
                 if code:
                     self._abort("rank", role=ranks.role.name, rank=rank)
-            if ranks.server_lost:
-                self._abort("node_lost", "its fork server died")
+            if ranks.lost:
+                self._abort("node_lost", ranks.lost)
         if self._spec.hang_timeout_seconds and now - self._progress_at > 0.5:
             self._progress_at = now
-            self._link.progress(sum(ranks.progress() for ranks in self._roles))
-
-    def _running(self) -> set[int]:
-        return {pid for ranks in self._roles for pid in ranks.running}
+            self._link.progress(sum(progress(self._folder.archive / role.subfolder) for role in self._spec.roles))
 
     def _descendants(self) -> set[int]:
         return processes.descendants() - (self._telemetry.pids if self._telemetry else set())
 
     def _stop_ranks(self) -> None:
         if self._link.ending and self._link.ending.cause == "rank":
-            self._wait(lambda: not self._running(), _LAST_WORDS_SECONDS)
-        for ranks in self._roles:
-            ranks.stopping = True
-        # Ranks first: one that saves its work on TERM may still need its data loader's workers.
-        told: set[int] = set()
-        for find, seconds in ((self._running, _RANK_TERM_SECONDS), (self._descendants, _CHILD_TERM_SECONDS)):
-            pids = find()
-            processes.send_signal(pids - told, signal.SIGTERM)
-            processes.send_signal(pids, signal.SIGCONT)
-            told |= pids
-            self._wait(lambda find=find: not find(), seconds)  # type: ignore[misc]
-        processes.send_signal(self._running(), signal.SIGKILL)
-        self._wait(lambda: not self._running(), 0.5)
+            self._wait(lambda: not any(ranks.running for ranks in self._roles), _LAST_WORDS_SECONDS)
+        stop_containers([ranks for ranks in self._roles if isinstance(ranks, ContainedRanks)], self._wait)
+        stop_ranks([ranks for ranks in self._roles if isinstance(ranks, Ranks)], self._descendants, self._wait)
 
     def _kill_descendants(self) -> None:
-        # Without a subreaper (macOS), a rank's process group is the only trace of its orphans.
-        if sys.platform != "linux":
-            processes.send_signal([-pid for ranks in self._roles for pid in ranks.groups], signal.SIGKILL)
         if survivors := processes.kill_all(self._descendants):
             self._journal.record("warning", message=f"processes {sorted(survivors)} survived SIGKILL")
         list(processes.reap())

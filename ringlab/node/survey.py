@@ -1,4 +1,4 @@
-"""Reads what a node has: hardware, interpreter, libraries and data. Changes nothing."""
+"""Reads what a node has: hardware, interpreter and libraries. Changes nothing."""
 
 from __future__ import annotations
 
@@ -10,13 +10,20 @@ import platform
 import re
 import shutil
 import socket
+import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from . import gpus, network
+from .containers import Container
 from .tools import complaint, read_text, run_tool
 
+# Where the deploys put the environment. Over SSH that is under the home folder, and on the controller in the project.
+DEPLOYED_ENV = ".ringlab/env"
+DEPLOYED_PYTHON = f"{DEPLOYED_ENV}/bin/python"
+
+_MARKER = "/ringlab-marker"
+_ASK_SECONDS = 120
 # Runs in the job's interpreter. Importing torch takes seconds, so it reads the version file instead, except on
 # ROCm and XPU builds, where only torch can count the devices.
 _ASK_INTERPRETER = """
@@ -40,7 +47,6 @@ if spec and spec.origin:
         facts["gpus"] = [{"index": i, "name": module.get_device_name(i)} for i in range(module.device_count())]
 print("\\n" + json.dumps(facts))
 """
-_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -57,10 +63,12 @@ class Facts:
     ssh_address: str | None  # The address on which our SSH connection arrived.
     python: dict[str, Any] | None
     python_problem: str | None
+    container: dict[str, Any] | None = None
 
 
-def survey(python: str, env: dict[str, str]) -> Facts:
-    interpreter, problem = _ask_interpreter(os.path.expanduser(python), env)
+def survey(python: str, env: dict[str, str], container: Container | None = None) -> Facts:
+    """With a container, the interpreter is the one in its image."""
+    interpreter, problem = _ask_image(container) if container else _ask_interpreter(_host_python(python), env)
     other_gpus = interpreter.pop("gpus", None) if interpreter else None
     model = re.search(r"^model name\s*: (.*)", read_text("/proc/cpuinfo"), re.MULTILINE)
     connection = os.environ.get("SSH_CONNECTION", "").split()
@@ -79,6 +87,7 @@ def survey(python: str, env: dict[str, str]) -> Facts:
         ssh_address=connection[2] if len(connection) == 4 else None,
         python=interpreter,
         python_problem=problem,
+        container=container.described() if container else None,
     )
 
 
@@ -87,36 +96,34 @@ def memory_bytes() -> dict[str, int]:
     return {name: int(kib) * 1024 for name, kib in rows}
 
 
+def _host_python(python: str) -> str:
+    return "python3" if python == DEPLOYED_PYTHON and not os.path.exists(python) else os.path.expanduser(python)
+
+
 def _ask_interpreter(python: str, env: dict[str, str]) -> tuple[dict[str, Any] | None, str | None]:
     found = shutil.which(python, path=env.get("PATH"))
     if not found:
         return None, "does not exist" if os.sep in python else "is not on the PATH of a non-login shell"
     found = os.path.abspath(found)
     inherited = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
-    path = os.pathsep.join(filter(None, ["/ringlab-marker", inherited]))
-    result = run_tool([found, "-c", _ASK_INTERPRETER], timeout_seconds=120, env={**env, "PYTHONPATH": path})
-    with contextlib.suppress(ValueError, IndexError):
-        return {**json.loads(result.stdout.splitlines()[-1]), "command": found}, None
-    return None, f"did not run: {complaint(result)}"
+    path = os.pathsep.join(filter(None, [_MARKER, inherited]))
+    result = run_tool([found, "-c", _ASK_INTERPRETER], timeout_seconds=_ASK_SECONDS, env={**env, "PYTHONPATH": path})
+    answer = _read_answer(result)
+    return ({**answer, "command": found}, None) if answer else (None, f"did not run: {complaint(result)}")
 
 
-def find_data(root: str, folder: str, files: list[str]) -> dict[str, Any]:
-    """Look for a data set under `root`, or at `root` itself. `problem` says why it cannot be used."""
-    base = Path(os.path.expanduser("~"), os.path.expanduser(root))
-    path = base if files and os.path.exists(base / files[0]) else base / folder
-    missing = [name for name in files if not os.path.isfile(path / name)]
-    problem = f"{path} lacks {', '.join(missing)}" if missing else None
-    for name in [] if missing else files:
-        try:
-            with open(path / name, "rb") as file:
-                start = file.read(len(_LFS_POINTER))
-        except OSError as error:
-            problem = f"cannot read {path / name}: {error.strerror}"
-            break
-        if start in (b"", _LFS_POINTER):
-            problem = f"{path / name} is " + ("a git-lfs pointer, not the data" if start else "empty")
-            break
-    return {"path": str(path), "absent": missing == files, "problem": problem}
+def _ask_image(container: Container) -> tuple[dict[str, Any] | None, str | None]:
+    for python in container.pythons:
+        result = container.run(python, ["-c", _ASK_INTERPRETER], _ASK_SECONDS)
+        if answer := _read_answer(result):
+            return {**answer, "command": answer["executable"], "reads_pythonpath": True}, None
+    return None, f"did not run in {container.image}: {complaint(result)}"
+
+
+def _read_answer(result: subprocess.CompletedProcess[str]) -> dict[str, Any] | None:
+    with contextlib.suppress(ValueError, IndexError, TypeError):
+        return dict(json.loads(result.stdout.splitlines()[-1]))
+    return None
 
 
 def find_program(name: str, python: str | None, env: dict[str, str]) -> bool:

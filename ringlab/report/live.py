@@ -5,7 +5,7 @@ import time
 
 from ringlab.archive.folder import Record
 from ringlab.archive.reading import RankFiles, file_size, read_bytes, steps_done
-from ringlab.config.units import describe_size
+from ringlab.config.units import describe_moment, describe_size
 from ringlab.report.terminal import Terminal
 
 _READ_BYTES = 256 << 10
@@ -14,6 +14,7 @@ _MAX_LINE_BYTES = 64 << 10
 _MAX_BACKLOG_BYTES = 4 << 20
 _BAR_SECONDS = 0.2
 _LINE_SECONDS = 5.0
+_PACE_SECONDS = 5.0  # How long steps are watched before their pace is trusted.
 _TRAINER_TOTAL = re.compile(r"training for ([\d,]+) steps")
 
 
@@ -64,6 +65,8 @@ class LiveView:
         self._ours = record["workload"] is not None
         self._total: int | None = None
         self._shown_at, self._shown_steps = 0.0, 0
+        self._deadline: float | None = (record.get("ec2") or {}).get("deadline_unix_seconds")
+        self._first_seen: tuple[float, int] | None = None
 
     def __enter__(self) -> "LiveView":
         return self
@@ -88,8 +91,24 @@ class LiveView:
         if self._ours and self._total is None and (found := _TRAINER_TOTAL.search("\n".join(lines))):
             self._total = int(found[1].replace(",", ""))
 
+    def _warn_of_deadline(self, steps: int) -> None:
+        if not (self._deadline and self._total and steps):
+            return
+        now = time.time()
+        since, first_steps = self._first_seen = self._first_seen or (now, steps)
+        if now - since < _PACE_SECONDS or steps == first_steps:
+            return
+        end = now + (self._total - steps) * (now - since) / (steps - first_steps)
+        if end > self._deadline:
+            self._terminal.note(
+                f"At this pace the run ends at {describe_moment(end)}, and would OUTLAST the nodes, which were to end "
+                f"at {describe_moment(self._deadline)}. Extend that with: orchestrate up cluster.lifetime=LONGER"
+            )
+            self._deadline = None
+
     def _show_progress(self) -> None:
         steps = steps_done(self._readers[0].rank)
+        self._warn_of_deadline(steps)
         text = f"step {steps:,}" + (f" of {self._total:,}" if self._total else "") if steps else "running"
         if self._terminal.interactive:
             self._terminal.show_progress(text, steps, self._total)

@@ -40,6 +40,10 @@ def headline(record: Record) -> str:
     size = f"{count(record['nodes'], 'node')} x {count(nproc, 'rank') if nproc else 'one rank per GPU'}"
     local = "namespaces on this machine" if record["isolated"] else "loopback on this machine"
     where = local if record["cluster"] == "local" else _some(record["hosts"])
+    if ec2 := record.get("ec2"):
+        hosts = "" if record["status"] == "planned" else f": {where}"
+        where = f"{ec2['name']} in {ec2['region'] or 'the default region'}{hosts}"
+    size += f" in {container['image']}" if (container := record.get("container")) else ""
     rate = f"bw={format_rate(cap)}" if cap else "no cap"
     return f"{record['name']} on cluster={record['cluster']} ({where}): {size}, {rate}"
 

@@ -41,7 +41,7 @@ def test_help_lists_the_groups_and_their_choices(project):
     project.write("conf/cluster/mine.yml", "defaults: [ssh]")
     said = project.type("--help").stdout
     assert re.search(r"\+exp= +resnet50_cifar10, tiny_cifar10\n", said)
-    assert re.search(r"cluster= +local, mine, ssh\n", said)
+    assert re.search(r"cluster= +aws, local, mine, ssh\n", said)
 
 
 def test_a_dry_run_connects_to_nothing_and_has_the_shape_of_a_run(project):

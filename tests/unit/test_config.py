@@ -53,7 +53,7 @@ def test_the_controller_and_the_trainer_know_the_same_names():
 )
 def test_plain_values_need_no_quotes(plan, text):
     made = plan("cluster=ssh", "cluster.hosts=[a]", f"data.root={text}", f"+env.X={text}", f"name='{text}'")
-    assert (made.training.data.root, made.env["X"], made.name) == (text, text, text)
+    assert (made.data.root, made.env["X"], made.name) == (text, text, text)
 
 
 @pytest.mark.parametrize("hosts", ["[me@a,b:2222]", "me@a,b:2222", "['me@a', 'b:2222']"])

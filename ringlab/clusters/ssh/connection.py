@@ -8,6 +8,8 @@ import socket
 import tempfile
 import threading
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import IO, Any
 
 import fabric
@@ -35,15 +37,40 @@ class _Busy(Unreachable):
     """The server hung up before the handshake, as one does that has too many at once."""
 
 
+@dataclass(frozen=True)
+class Login:
+    """An open connection."""
+
+    transport: paramiko.Transport
+    close: Callable[[], None]
+
+    def run(self, command: str) -> paramiko.Channel:
+        try:
+            channel = self.transport.open_session(timeout=REPLY_SECONDS)
+            channel.exec_command(command)
+        except (OSError, EOFError, paramiko.SSHException) as error:
+            raise Unreachable(f"it would not run a command: {error or 'the connection closed'}.") from error
+        return channel
+
+
 def ssh_agent(target: Target, python: str) -> Agent:
+    login = log_in(target)
+    try:
+        return Agent(login.run(f"sh -c '{START_SCRIPT}'"), login.close, python)
+    except Unreachable:
+        login.close()
+        raise
+
+
+def log_in(target: Target) -> Login:
     for attempt in range(1, _ATTEMPTS):
         with contextlib.suppress(_Busy):
-            return _connect(target, python)
+            return _connect(target)
         time.sleep(random.uniform(0.1, 0.5) * attempt)
-    return _connect(target, python)
+    return _connect(target)
 
 
-def _connect(target: Target, python: str) -> Agent:
+def _connect(target: Target) -> Login:
     with contextlib.ExitStack() as undo:
         proxy_errors = undo.enter_context(tempfile.TemporaryFile())
         identities = Identities(target)
@@ -54,8 +81,6 @@ def _connect(target: Target, python: str) -> Agent:
                 undo.callback(connection.close)
                 connection.open()
                 connection.transport.set_keepalive(_KEEPALIVE_SECONDS)
-                channel = connection.transport.open_session(timeout=REPLY_SECONDS)
-                channel.exec_command(f"sh -c '{START_SCRIPT}'")
             except AuthFailure as error:
                 locked = "".join(f"\n{file} needs the agent: ssh-add {file}" for file in identities.unusable)
                 raise Unreachable(
@@ -64,7 +89,7 @@ def _connect(target: Target, python: str) -> Agent:
                 ) from error
             except (OSError, EOFError, paramiko.SSHException) as error:
                 raise _explain(target, error, proxy_errors, time.monotonic() - started) from error
-        return Agent(channel, undo.pop_all().close, python)
+        return Login(connection.transport, undo.pop_all().close)
 
 
 def _dial(target: Target, proxy_errors: IO[bytes], undo: contextlib.ExitStack) -> socket.socket:
@@ -113,5 +138,5 @@ def _explain(target: Target, error: Exception, proxy_errors: IO[bytes], waited_s
     way = " through its proxy" if target.proxy else ""
     return kind(
         f"cannot connect to {target.hostname}:{target.port}{way}: {reason}.\n"
-        f"Check that `ssh {target.alias}` works, or take it out of cluster.hosts."
+        f"Check that `ssh {target.alias}` works. {target.advice}"
     )

@@ -31,6 +31,7 @@ class Target:
     asks_about_new_keys: bool
     proxy: tuple[str, ...]  # A command whose standard streams lead to the host.
     first_hop: str  # The server that must accept our handshake first.
+    advice: str = "Or take it out of cluster.hosts."  # For when it cannot be reached.
 
     @property
     def is_ourselves(self) -> bool:

@@ -1,0 +1,52 @@
+"""A container engine, where container.image or container.engine asks for one, and NVIDIA's toolkit for it."""
+
+from pyinfra.api import operation
+
+from ringlab.infra import apt
+from ringlab.infra.host import Commands, as_root, holds, login_name, may_change_system, script
+from ringlab.infra.inventory import described
+
+PACKAGES = {"docker": ["docker.io"], "podman": ["podman", "uidmap", "fuse-overlayfs", "dbus-user-session"]}
+TOOLKIT = "https://nvidia.github.io/libnvidia-container"
+ADD_TOOLKIT_SOURCE = """
+mkdir -p /etc/apt/keyrings; key=/etc/apt/keyrings/nvidia-container-toolkit.asc
+curl --fail --silent --show-error --location --output "$key" "$1/gpgkey"
+echo "deb [signed-by=$key] $1/stable/deb/\\$(ARCH) /" > /etc/apt/sources.list.d/nvidia-container-toolkit.list
+"""
+
+wanted = described().plan.config["container"]
+
+
+def chosen_engine() -> str:
+    if wanted["engine"] != "auto":
+        return str(wanted["engine"])
+    return "podman" if holds("command -v podman") and not holds("command -v dockerd") else "docker"
+
+
+@operation()
+def engine() -> Commands:
+    name = chosen_engine()
+    if not holds('command -v "$1"', "dockerd" if name == "docker" else name):
+        yield from apt.install(PACKAGES[name])
+    if name == "docker" and not holds("command -v docker"):  # Debian 13 has the client in a package of its own.
+        yield from apt.install(["docker-cli"])
+    if name == "docker" and login_name() != "root" and not holds('id -nG "$1" | grep -qw docker', login_name()):
+        yield script('usermod --append --groups docker "$1"', login_name())
+
+
+@operation()
+def gpus_in_containers() -> Commands:
+    if not holds("nvidia-smi -L"):
+        return
+    if not holds("command -v nvidia-ctk"):
+        yield script(ADD_TOOLKIT_SOURCE, TOOLKIT)
+        yield from apt.install(["nvidia-container-toolkit"], new_sources=True)
+        if chosen_engine() == "docker":
+            yield script("systemctl restart docker")  # It looks for the toolkit only when it starts.
+    if chosen_engine() == "podman" and not holds("nvidia-ctk cdi list 2>/dev/null | grep -q nvidia.com/gpu"):
+        yield script("nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
+
+
+if may_change_system() and (wanted["image"] or wanted["engine"] != "auto"):
+    engine(name="Container engine", **as_root())
+    gpus_in_containers(name="GPUs in containers", **as_root())

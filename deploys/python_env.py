@@ -1,0 +1,99 @@
+"""The Python environment that runs find by themselves, with the torch build that fits the node and your requirements.
+
+On this machine it is in the project, and builds on the environment that ringlab runs in.
+"""
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import site
+import sys
+from pathlib import Path
+
+from pyinfra.api import operation
+from pyinfra.api.command import StringCommand
+
+from ringlab.config.schema import SetupSettings
+from ringlab.errors import Refusal
+from ringlab.infra.gpus import LIST_PCI, read_pci, torch_build
+from ringlab.infra.host import Commands, ask, fail, holds, is_controller, script, warn
+from ringlab.infra.inventory import described, refusing
+from ringlab.infra.requirements import read_requirements
+from ringlab.node.survey import DEPLOYED_ENV, DEPLOYED_PYTHON
+from ringlab.places import BASE_FILE
+
+TORCH_BUILDS = "https://download.pytorch.org/whl"
+
+# The stamp is written last, so an interrupted install is taken up again. Nodes that share a home take turns.
+# Standard input holds the constraints, a line with `--`, and the requirements, which may have passwords in them.
+INSTALL = """
+env=$1 stamp=$2 python=$3 base=$4 base_file=$5 path_line=$6 torch=$7; shift 7
+mkdir -p "${env%/*}"; echo '*' > "${env%/*}/.gitignore"
+exec 9> "$env.lock"; ! command -v flock >/dev/null || flock 9
+[ "$(cat "$env/stamp" 2>/dev/null)" != "$stamp" ] || ! "$env/bin/python" -c '' || exit 0
+if ! "$env/bin/python" -m pip --version >/dev/null 2>&1 || [ "$(cat "$env/$base_file")" != "$base" ]; then
+    "$python" -m venv --clear --without-pip "$env"
+    echo "$path_line" > "$(echo "$env"/lib/python*/site-packages)/ringlab-base.pth"
+    "$env/bin/python" -m pip --version >/dev/null 2>&1 || "$env/bin/python" -m ensurepip
+    echo "$base" > "$env/$base_file"
+fi
+rm -f "$env/stamp"
+lists=$(mktemp -d "$env/lists.XXXXXX"); trap 'rm -rf "$lists"' EXIT
+cat > "$lists/all"
+sed '/^--$/,$d' "$lists/all" > "$lists/constraints"; sed '1,/^--$/d' "$lists/all" > "$lists/wanted"
+install() { "$env/bin/python" -m pip install --quiet --no-cache-dir --disable-pip-version-check "$@"; }
+[ -z "$torch" ] || install "$@" "$torch"
+[ ! -s "$lists/wanted" ] || install "$@" --constraint "$lists/constraints" --requirement "$lists/wanted"
+install "$@" numpy
+echo "$stamp" > "$env/stamp"
+"""
+REACHES = """python3 -c 'import sys, urllib.request as u; u.urlopen(sys.argv[1], timeout=8)' "$1" """
+
+setup = described().plan.setup
+with refusing():
+    requirements = read_requirements(setup.requirements, Path.cwd())
+
+
+def choose_torch() -> tuple[str, str | None]:
+    """Return what to ask pip for, and the build."""
+    gpus = read_pci(ask(LIST_PCI) or "")
+    driver = ask("nvidia-smi --query-gpu=driver_version --format=csv,noheader | grep -m1 '^[0-9]'")
+    inherits = is_controller() and setup.torch == SetupSettings().torch and importlib.util.find_spec("torch")
+    if inherits and not gpus.before_turing and requirements.allows_torch(importlib.metadata.version("torch")):
+        return f"torch=={importlib.metadata.version('torch')}", None
+    build = torch_build(gpus, driver, setup.torch)
+    if not requirements.allows_torch(setup.torch):
+        return "", build
+    # Any build runs on CPUs, so there the small one is only preferred.
+    return f"torch=={setup.torch}" + (f"+{build}" if build not in (None, "cpu") else ""), build
+
+
+def index_options(build: str | None) -> list[str]:
+    index = f"{TORCH_BUILDS}/{build}" if setup.torch_index == "auto" and build else setup.torch_index
+    if setup.torch_index == "auto" and build == "cpu" and not holds(REACHES, f"{index}/torch/"):
+        warn(f"{index} cannot be reached, so pip takes torch from its usual index.")
+        return []
+    return ["--extra-index-url", index] if index and index != "auto" else []
+
+
+@operation()
+def environment() -> Commands:
+    try:
+        torch, build = choose_torch()
+    except Refusal as error:
+        yield fail(str(error))
+        return
+    python, base, path_line = "python3", "", ""
+    if is_controller():
+        folders = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+        python, base, path_line = sys.executable, sys.prefix, f"import site; list(map(site.addsitedir, {folders!a}))"
+    stamp = hashlib.sha256(repr((torch, build, requirements, base)).encode()).hexdigest()
+    if ask('"$1" -c ""; cat "$2/stamp"', DEPLOYED_PYTHON, DEPLOYED_ENV) == stamp:
+        return
+    arguments = DEPLOYED_ENV, stamp, python, base, BASE_FILE, path_line, torch, *index_options(build)
+    lines = ["# Constraints", torch, *requirements.constraints, "--", *requirements.wanted]
+    yield StringCommand(script(INSTALL, *arguments), _stdin=lines)
+
+
+if not described().plan.container:
+    environment(name="Python environment")

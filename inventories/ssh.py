@@ -1,0 +1,5 @@
+"""The machines in cluster.hosts. They are reached as your own ssh would reach them."""
+
+from ringlab.infra.inventory import hosts
+
+nodes = hosts("ssh")

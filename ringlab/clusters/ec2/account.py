@@ -1,0 +1,65 @@
+"""Calls AWS for one cluster in one region, and finds what carries that cluster's tag."""
+
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from ringlab.clusters.ec2.advice import explain
+
+CLUSTER_TAG = "ringlab:cluster"
+DEFAULT_REGION = "us-east-1"
+
+_CLIENT_CONFIG = Config(connect_timeout=10, retries={"mode": "standard"})
+
+Resource = dict[str, Any]
+
+
+def tags_of(resource: Resource) -> dict[str, str]:
+    return {tag["Key"]: tag["Value"] for tag in resource.get("Tags") or resource.get("TagSet") or []}
+
+
+def filters(wanted: dict[str, list[str]]) -> list[Resource]:
+    return [{"Name": name, "Values": values} for name, values in wanted.items()]
+
+
+class Account:
+    def __init__(self, cluster_name: str, region: str | None) -> None:
+        self.cluster_name = cluster_name
+        self._clients: dict[str, Any] = {}
+        try:
+            self._session = boto3.Session(region_name=region)
+            self.region: str = self._session.region_name or DEFAULT_REGION
+        except BotoCoreError as error:
+            raise explain(error, region) from error
+
+    def client(self, service: str) -> Any:
+        if service not in self._clients:
+            self._clients[service] = self._session.client(service, self.region, config=_CLIENT_CONFIG)
+        return self._clients[service]
+
+    def call(self, operation: str, service: str = "ec2", **request: Any) -> Resource:
+        """Return the reply, with all of its pages joined."""
+        try:
+            client = self.client(service)
+            if client.can_paginate(operation):
+                return dict(client.get_paginator(operation).paginate(**request).build_full_result())
+            return dict(getattr(client, operation)(**request))
+        except (BotoCoreError, ClientError) as error:
+            raise explain(error, self.region) from error
+
+    def number(self) -> str:
+        return str(self.call("get_caller_identity", service="sts")["Account"])
+
+    def tag_specifications(self, *kinds: str, more: dict[str, str] | None = None) -> list[Resource]:
+        """Tags go into the call that makes a thing, so that nothing ever exists without them."""
+        tags = {CLUSTER_TAG: self.cluster_name, "Name": self.cluster_name, **(more or {})}
+        return [{"ResourceType": kind, "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]} for kind in kinds]
+
+    def ours(self, operation: str, key: str) -> list[Resource]:
+        listed = self.call(operation, Filters=filters({f"tag:{CLUSTER_TAG}": [self.cluster_name]})).get(key, [])
+        if key == "Reservations":
+            listed = [instance for reservation in listed for instance in reservation["Instances"]]
+        # What this returns may be deleted, so the filter alone is not trusted.
+        return [resource for resource in listed if tags_of(resource).get(CLUSTER_TAG) == self.cluster_name]

@@ -1,0 +1,131 @@
+"""Compares a cluster with its config, and says what would make them match. Changes nothing."""
+
+from dataclasses import dataclass
+
+from ringlab.clusters.ec2 import firewall
+from ringlab.clusters.ec2.account import Account
+from ringlab.clusters.ec2.instances import Instance, live_instances
+from ringlab.clusters.ec2.logins import goes_privately, key_file, key_name
+from ringlab.clusters.ec2.placement import Image, Subnet, candidate_subnets, find_image, find_subnet
+from ringlab.config.units import describe_duration, describe_moment
+from ringlab.errors import Refusal
+from ringlab.places import DEFAULT_EC2_NODES, Ec2Plan
+
+
+@dataclass(frozen=True)
+class Changes:
+    ec2: Ec2Plan
+    kept: list[Instance]
+    surplus: list[Instance]
+    missing: int
+    subnets: list[Subnet]  # To try in turn; only that of the kept nodes, if there are any.
+    image: Image | None
+    ssh_ranges: list[str]
+    rules_differ: bool
+    publicly: bool  # Whether the controller needs the nodes to have public addresses.
+    notes: list[str]
+
+    @property
+    def nodes(self) -> int:
+        return len(self.kept) + self.missing
+
+    @property
+    def usd_per_hour(self) -> float | None:
+        return None if self.ec2.usd_per_hour is None else round(self.nodes * self.ec2.usd_per_hour, 4)
+
+    @property
+    def later_deadlines(self) -> dict[str, float]:
+        """A lifetime is only ever extended, so that a forgotten setting cannot end a run."""
+        wanted = {instance.id: int(instance.launched_at + self.ec2.lifetime_seconds) for instance in self.kept}
+        return {i.id: wanted[i.id] for i in self.kept if i.deadline and i.deadline < wanted[i.id]}
+
+    def lacks_address(self, instance: Instance) -> bool:
+        """EC2 gives no public address to an instance with several network cards."""
+        return self.publicly and instance.interfaces > 1 and not instance.public_address
+
+    @property
+    def steps(self) -> list[str]:
+        ec2, steps = self.ec2, []
+        if self.missing and self.image:
+            kind = f"{ec2.instance_type} ({'spot' if ec2.spot else 'on demand'}{', with EFA' * bool(ec2.efa_cards)})"
+            zones = " or ".join(subnet.zone for subnet in self.subnets)
+            steps.append(f"launch {self.missing} x {kind} from {self.image.id}, together in {zones}")
+        steps += [f"terminate {instance.id}, and all that is on it" for instance in self.surplus]
+        steps += [f"start {instance.id}" for instance in self.kept if instance.state in ("stopping", "stopped")]
+        steps += [f"wait for {instance.id} to run" for instance in self.kept if instance.state == "pending"]
+        steps += [f"give {instance.id} a public address" for instance in self.kept if self.lacks_address(instance)]
+        steps += [f"allow SSH from {', '.join(self.ssh_ranges)} only"] * self.rules_differ
+        return steps + [f"let {name} live until {describe_moment(at)}" for name, at in self.later_deadlines.items()]
+
+    @property
+    def cost(self) -> str:
+        ec2, hourly = self.ec2, self.usd_per_hour
+        lifetime = f"each node terminates itself {describe_duration(ec2.lifetime_seconds)} after its launch"
+        if hourly is None:
+            return f"The price of {ec2.instance_type} is not known (hardware.usd_per_hour); {lifetime}."
+        return (
+            f"{self.nodes} x {ec2.instance_type} cost {'up to about' if ec2.spot else 'about'} ${hourly:,.2f} an hour "
+            f"at us-east-1's list price; {lifetime}, at ${hourly * ec2.lifetime_seconds / 3600:,.2f} in all."
+        )
+
+
+def find_changes(account: Account, ec2: Ec2Plan) -> Changes:
+    if not (ec2.instance_type and ec2.image):
+        raise Refusal(
+            "this hardware profile names no EC2 instance type or image.\n"
+            "Choose one that does, such as hardware=p3dn, or set hardware.instance_type and cluster.image."
+        )
+    live = live_instances(account)
+    count = ec2.nodes or len(live) or DEFAULT_EC2_NODES
+    kept, missing = live[:count], max(0, count - len(live))
+    _check_alike(ec2, kept)
+    subnets = [find_subnet(account, str(kept[0].subnet_id))] if kept else candidate_subnets(account, ec2)
+    subnet = subnets[0]
+    privately = not subnet.public or goes_privately(account, ec2, subnet.vpc_id, subnet.first_address)
+    if privately and ec2.address == "public":
+        raise Refusal(f"cluster.address=public, but {subnet.id} gives no public addresses.")
+    ranges = firewall.ssh_ranges(ec2, subnet, privately)
+    group = firewall.find_group(account, subnet.vpc_id)
+    return Changes(
+        ec2=ec2,
+        kept=kept,
+        surplus=live[count:],
+        missing=missing,
+        subnets=[other for other in subnets if other.public == subnet.public],
+        image=find_image(account, ec2.image) if missing else None,
+        ssh_ranges=ranges,
+        rules_differ=bool(firewall.rule_changes(group, ranges) if group else missing),
+        publicly=not privately,
+        notes=_notes(account, ec2, kept),
+    )
+
+
+def _check_alike(ec2: Ec2Plan, kept: list[Instance]) -> None:
+    """Nodes are never replaced unasked: they may hold runs, and capacity once given up may not come back."""
+    for instance in kept:
+        for key, wanted, found in (
+            ("hardware.instance_type", ec2.instance_type, instance.instance_type),
+            ("cluster.spot", ec2.spot, instance.spot),
+            ("cluster.zone", ec2.zone or instance.zone, instance.zone),
+            ("cluster.subnet_id", ec2.subnet_id or instance.subnet_id, instance.subnet_id),
+        ):
+            if wanted != found:
+                raise Refusal(
+                    f"the config has {key}={str(wanted).lower()}, but {instance.id} of cluster {ec2.name} has "
+                    f"{str(found).lower()}.\nReplace the nodes with `orchestrate down` and then `up`, "
+                    "or keep both with another cluster.name."
+                )
+
+
+def _notes(account: Account, ec2: Ec2Plan, kept: list[Instance]) -> list[str]:
+    ours = key_name(account)
+    cases = {
+        f"launched with another key than {key_file()}; copy that file from the machine that launched it": [
+            instance for instance in kept if instance.key_name != ours or not ours
+        ],
+        "not launched by ringlab, so it has no lifetime limit": [i for i in kept if not i.deadline],
+        "launched without EFA, which takes `orchestrate down` and `up` to add": [
+            instance for instance in kept if ec2.efa_cards and not instance.efa
+        ],
+    }
+    return [f"{', '.join(i.id for i in instances)}: {what}." for what, instances in cases.items() if instances]

@@ -1,0 +1,97 @@
+"""The `aws` cluster: finds its running nodes by tag, and reaches them over SSH. It never launches one."""
+
+import dataclasses
+import threading
+import time
+
+from ringlab.clusters.agent import Agent, Gone, Unreachable
+from ringlab.clusters.cluster import Nodes, Wiring, start_each
+from ringlab.clusters.ec2.account import Account
+from ringlab.clusters.ec2.instances import GONE_STATES, Instance, all_instances, live_instances
+from ringlab.clusters.ec2.logins import write_ssh_config
+from ringlab.clusters.routes import wire_hosts
+from ringlab.clusters.ssh.connection import ssh_agent
+from ringlab.clusters.ssh.target import Target, resolve_target
+from ringlab.errors import Refusal, RinglabError
+from ringlab.node.survey import Facts
+from ringlab.places import ClusterPlan, Ec2Plan
+from ringlab.plan import Plan
+
+_LOOKUP_SECONDS = 15
+_ADVICE = "If this machine's address has changed, `orchestrate up` lets the new one in."
+
+
+def find_nodes(ec2: Ec2Plan) -> tuple[Ec2Plan, tuple[str, ...]]:
+    """Return the plan with what the account had to say, and the ids of the nodes to use."""
+    account = Account(ec2.name, ec2.region)
+    running = [instance for instance in live_instances(account) if instance.state == "running"]
+    where = f"cluster {ec2.name} in {account.region}"
+    if not running:
+        raise Refusal(
+            f"{where} has no running nodes.\nLaunch them with: orchestrate up nodes={ec2.nodes or 2}\n"
+            "If they have ended, `orchestrate down` clears up after them; cluster=local runs here."
+        )
+    if len(running) < (ec2.nodes or 0):
+        raise Refusal(
+            f"{ec2.nodes} nodes are wanted, but {where} has {len(running)} running.\n"
+            f"Use nodes={len(running)}, or add the rest with: orchestrate up nodes={ec2.nodes}"
+        )
+    used = running[: ec2.nodes]
+    deadline = min((instance.deadline for instance in used if instance.deadline), default=None)
+    found = dataclasses.replace(ec2, region=account.region, owner=used[0].owner, deadline=deadline)
+    return found, tuple(instance.id for instance in used)
+
+
+class Ec2Cluster:
+    """Its hosts are instance ids. Their addresses are looked up afresh, since an ended node's goes to a stranger."""
+
+    one_machine = False
+
+    def __init__(self, plan: ClusterPlan) -> None:
+        assert plan.ec2
+        self._plan, self._ec2 = plan, plan.ec2
+        self._account = Account(plan.ec2.name, plan.ec2.region)
+        self._lock = threading.Lock()
+        self._looked_at: float | None = None
+        self._instances: dict[str, Instance] = {}
+        self._config, self._addresses = "", dict[str, str]()
+
+    def _look(self) -> None:
+        if self._looked_at and time.monotonic() - self._looked_at < _LOOKUP_SECONDS:
+            return
+        instances = {instance.id: instance for instance in all_instances(self._account)}
+        # In another account every node would seem to have ended.
+        if not instances.keys() >= set(self._plan.hosts) and self._ec2.owner not in (None, self._account.number()):
+            raise Unreachable(f"it is in AWS account {self._ec2.owner}, and these credentials are for another.")
+        if running := [instance for instance in instances.values() if instance.state == "running"]:
+            self._config, self._addresses = write_ssh_config(self._account, self._ec2, running, self._plan.ssh_config)
+        self._instances, self._looked_at = instances, time.monotonic()
+
+    def instance(self, index: int) -> Instance:
+        with self._lock:
+            self._look()
+        instance = self._instances.get(self._plan.hosts[index])
+        if not instance or instance.state in GONE_STATES:
+            reason = instance and instance.state_reason
+            raise Gone("its instance has been terminated" + (f" ({reason})" if reason else ""))
+        if instance.state != "running":
+            raise Unreachable(f"its instance is {instance.state}.\n`orchestrate up` starts it.")
+        return instance
+
+    def login(self, index: int) -> tuple[str, str]:
+        """Return an OpenSSH config file, and the node's name in it."""
+        name = self.instance(index).id
+        return self._config, self._addresses[name]
+
+    def target(self, index: int) -> Target:
+        config, address = self.login(index)
+        return dataclasses.replace(resolve_target(address, config), alias=f"-F {config} {address}", advice=_ADVICE)
+
+    def connect(self, index: int) -> Agent:
+        return ssh_agent(self.target(index), self._plan.python)
+
+    def wire(self, nodes: Nodes, plan: Plan, facts: dict[int, Facts]) -> Wiring:
+        return wire_hosts(nodes, plan, facts, preferred=self.instance(min(facts)).private_address)
+
+    def start(self, nodes: Nodes, paths: list[str]) -> dict[int, RinglabError]:
+        return start_each(nodes, paths)

@@ -1,0 +1,76 @@
+"""The cluster's security group: SSH from a given range or the caller's address, and all traffic within it."""
+
+import http.client
+import ipaddress
+import secrets
+import time
+import urllib.request
+
+from ringlab.clusters.ec2.account import Account, Resource
+from ringlab.clusters.ec2.advice import AwsError
+from ringlab.clusters.ec2.placement import Subnet
+from ringlab.errors import Refusal
+from ringlab.node import network
+from ringlab.places import Ec2Plan
+
+_NEW_GROUP_ATTEMPTS = 15
+
+Change = tuple[str, Resource]  # An operation, and the permission to give it.
+
+
+def ssh_ranges(ec2: Ec2Plan, subnet: Subnet, privately: bool) -> list[str]:
+    if ec2.ssh_ranges:
+        return list(ec2.ssh_ranges)
+    try:
+        if privately:
+            return [f"{network.source_address(subnet.first_address)}/32"]
+        with urllib.request.urlopen(ec2.address_service, timeout=10) as reply:
+            return [f"{ipaddress.IPv4Address(reply.read(100).decode().strip())}/32"]
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        way = f"has no route to {subnet.id}" if privately else f"cannot learn its address from {ec2.address_service}"
+        raise Refusal(f"this machine {way}: {error}\nSay who may log in with cluster.ssh_cidr=ADDRESS/32.") from error
+
+
+def find_group(account: Account, vpc_id: str) -> Resource | None:
+    return next((g for g in account.ours("describe_security_groups", "SecurityGroups") if g["VpcId"] == vpc_id), None)
+
+
+def rule_changes(group: Resource, ranges: list[str]) -> list[Change]:
+    """Rules that someone added for other ports stay."""
+    rules = group.get("IpPermissions", [])
+    ssh = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22}
+    allowed = {r["CidrIp"] for rule in rules if ssh.items() <= rule.items() for r in rule.get("IpRanges", [])}
+    changes: list[Change] = [
+        (f"{verb}_security_group_ingress", {**ssh, "IpRanges": [{"CidrIp": cidr} for cidr in sorted(cidrs)]})
+        for verb, cidrs in (("authorize", set(ranges) - allowed), ("revoke", allowed - set(ranges)))
+        if cidrs
+    ]
+    # EFA's traffic is not IP, so the usual rule that lets all addresses out does not cover it.
+    for way, listed in (("ingress", rules), ("egress", group.get("IpPermissionsEgress", []))):
+        peers = [p.get("GroupId") for r in listed if r["IpProtocol"] == "-1" for p in r.get("UserIdGroupPairs", [])]
+        if group["GroupId"] not in peers:
+            within = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group["GroupId"]}]}
+            changes.append((f"authorize_security_group_{way}", within))
+    return changes
+
+
+def ensure_group(account: Account, vpc_id: str, ranges: list[str]) -> str:
+    group = find_group(account, vpc_id) or account.call(
+        "create_security_group",
+        GroupName=f"ringlab-{account.cluster_name}-{secrets.token_hex(4)}",
+        Description=f"ringlab cluster {account.cluster_name}",
+        VpcId=vpc_id,
+        TagSpecifications=account.tag_specifications("security-group"),
+    )
+    for operation, permission in rule_changes(group, ranges):
+        for attempts_left in reversed(range(_NEW_GROUP_ATTEMPTS)):
+            try:
+                account.call(operation, GroupId=group["GroupId"], IpPermissions=[permission])
+                break
+            except AwsError as error:
+                if error.code == "InvalidPermission.Duplicate":
+                    break
+                if error.code != "InvalidGroup.NotFound" or not attempts_left:  # A new id is unknown for a while.
+                    raise
+                time.sleep(1)
+    return str(group["GroupId"])

@@ -1,0 +1,91 @@
+"""A cluster's instances, found by their tag and never from local state."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ringlab.clusters.ec2.account import Account, Resource, tags_of
+from ringlab.clusters.ec2.lifetime import DEADLINE_TAG, LAUNCHED_TAG, read_time
+from ringlab.errors import RinglabError
+
+GONE_STATES = ("shutting-down", "terminated")
+
+_POLL_SECONDS = 3.0
+_WAIT_SECONDS = 1200
+
+
+@dataclass(frozen=True)
+class Instance:
+    id: str
+    state: str
+    state_reason: str | None
+    instance_type: str
+    spot: bool
+    efa: bool
+    zone: str
+    subnet_id: str | None
+    vpc_id: str | None
+    key_name: str | None
+    placement_group: str | None
+    private_address: str | None
+    public_address: str | None
+    primary_interface: str | None
+    interfaces: int
+    owner: str | None  # The account's number.
+    launched_at: float
+    started_at: float
+    launch_index: int
+    deadline: float | None  # When it terminates itself.
+
+
+def _instance(described: Resource) -> Instance:
+    tags, interfaces = tags_of(described), described.get("NetworkInterfaces", [])
+    address = described.get("PrivateIpAddress")
+    primary: Resource = next((i for i in interfaces if i.get("PrivateIpAddress") == address), {})
+    return Instance(
+        id=described["InstanceId"],
+        state=described["State"]["Name"],
+        state_reason=described.get("StateReason", {}).get("Message"),
+        instance_type=described["InstanceType"],
+        spot=described.get("InstanceLifecycle") == "spot",
+        efa=any(i.get("InterfaceType", "").startswith("efa") for i in interfaces),
+        zone=described["Placement"]["AvailabilityZone"],
+        subnet_id=described.get("SubnetId"),
+        vpc_id=described.get("VpcId"),
+        key_name=described.get("KeyName"),
+        placement_group=described["Placement"].get("GroupName") or None,
+        private_address=address,
+        public_address=described.get("PublicIpAddress"),
+        primary_interface=primary.get("NetworkInterfaceId"),
+        interfaces=len(interfaces),
+        owner=primary.get("OwnerId"),
+        # EC2's own launch time moves when an instance is stopped and started.
+        launched_at=read_time(tags.get(LAUNCHED_TAG)) or described["LaunchTime"].timestamp(),
+        started_at=described["LaunchTime"].timestamp(),
+        launch_index=int(described.get("AmiLaunchIndex", 0)),
+        deadline=read_time(tags.get(DEADLINE_TAG)),
+    )
+
+
+def all_instances(account: Account) -> list[Instance]:
+    """List them in an order that holds when more are added, lately ended ones included."""
+    found = map(_instance, account.ours("describe_instances", "Reservations"))
+    return sorted(found, key=lambda instance: (instance.launched_at, instance.launch_index, instance.id))
+
+
+def live_instances(account: Account) -> list[Instance]:
+    return [instance for instance in all_instances(account) if instance.state not in GONE_STATES]
+
+
+def await_instances(
+    account: Account, ids: list[str], what: str, ready: Callable[[Instance | None], bool]
+) -> list[Instance]:
+    """Wait until each is ready. `ready` gets None for one that EC2 does not list, as it may not for a while."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        found = {instance.id: instance for instance in all_instances(account) if instance.id in ids}
+        if not (waiting := [name for name in ids if not ready(found.get(name))]):
+            return list(found.values())
+        if time.monotonic() > deadline:
+            raise RinglabError(f"{', '.join(waiting)} did not {what} within {_WAIT_SECONDS // 60} minutes.")
+        time.sleep(_POLL_SECONDS)

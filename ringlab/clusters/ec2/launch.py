@@ -1,0 +1,139 @@
+"""Launches nodes: all of them in one zone, or none."""
+
+import contextlib
+import hashlib
+import json
+import math
+import secrets
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringlab.archive.folder import write_atomically
+from ringlab.clusters.ec2.account import Account, Resource
+from ringlab.clusters.ec2.advice import CAPACITY_CODES, NOT_OFFERED_CODE, AwsError
+from ringlab.clusters.ec2.instances import all_instances
+from ringlab.clusters.ec2.lifetime import DEADLINE_TAG, LAUNCHED_TAG, user_data, write_time
+from ringlab.clusters.ec2.logins import state_folder
+from ringlab.clusters.ec2.placement import Image, Subnet
+from ringlab.errors import Refusal
+from ringlab.places import Ec2Plan
+
+_UNLISTED_SECONDS = 300  # How long EC2 might take to list what it has launched.
+
+
+@dataclass(frozen=True)
+class Order:
+    count: int
+    image: Image
+    key_name: str
+    group_id: str
+    placement_group: str | None
+
+
+def ensure_placement_group(account: Account) -> str:
+    if found := account.ours("describe_placement_groups", "PlacementGroups"):
+        return str(found[0]["GroupName"])
+    name = f"ringlab-{account.cluster_name}-{secrets.token_hex(4)}"
+    tags = account.tag_specifications("placement-group")
+    account.call("create_placement_group", GroupName=name, Strategy="cluster", TagSpecifications=tags)
+    return name
+
+
+def launch_request(account: Account, ec2: Ec2Plan, order: Order, subnet: Subnet, now: float) -> Resource:
+    deadline = now + ec2.lifetime_seconds
+    wiring = {"SubnetId": subnet.id, "Groups": [order.group_id], "DeleteOnTermination": True}
+    first = {**wiring, "DeviceIndex": 0, **({"InterfaceType": "efa"} if ec2.efa_cards else {})}
+    # Further cards get no IP address, which leaves TCP, and so the cap, one interface to use.
+    further = [
+        {**wiring, "NetworkCardIndex": card, "DeviceIndex": 1, "InterfaceType": "efa-only"}
+        for card in range(1, ec2.efa_cards)
+    ]
+    size_gib = max(order.image.least_gib, math.ceil(ec2.disk_bytes / 2**30))
+    disk = {"VolumeSize": size_gib, "VolumeType": "gp3", "DeleteOnTermination": True}
+    times = {LAUNCHED_TAG: write_time(now), DEADLINE_TAG: write_time(deadline)}
+    spot = {"MarketType": "spot", "SpotOptions": {"SpotInstanceType": "one-time"}}
+    return {
+        "ImageId": order.image.id,
+        "InstanceType": ec2.instance_type,
+        "MinCount": order.count,
+        "MaxCount": order.count,
+        "KeyName": order.key_name,
+        "NetworkInterfaces": [first, *further],
+        "Placement": {
+            "AvailabilityZone": subnet.zone,
+            **({"GroupName": order.placement_group} if order.placement_group else {}),
+        },
+        "BlockDeviceMappings": [{"DeviceName": order.image.root_device, "Ebs": disk}],
+        "MetadataOptions": {"HttpTokens": "required"},
+        "InstanceInitiatedShutdownBehavior": "terminate",
+        "UserData": user_data(deadline),
+        "TagSpecifications": [
+            *account.tag_specifications("instance", more=times),
+            *account.tag_specifications("volume", "network-interface"),
+        ],
+        **({"InstanceMarketOptions": spot} if ec2.spot else {}),
+    }
+
+
+def launch(
+    account: Account, ec2: Ec2Plan, order: Order, subnets: list[Subnet], say: Callable[[str], None]
+) -> list[str]:
+    """Try each zone in turn, and return the new instances' ids."""
+    known = [instance.id for instance in all_instances(account)]
+    intent = hashlib.sha256(repr((ec2, order, known)).encode()).hexdigest()
+    note = state_folder(account) / "launching.json"
+    codes = {}
+    for subnet in subnets:
+        token, now = _attempt(note, intent, subnet)
+        try:
+            request = launch_request(account, ec2, order, subnet, now)
+            return [i["InstanceId"] for i in account.call("run_instances", ClientToken=token, **request)["Instances"]]
+        except AwsError as error:
+            if error.code:  # Without an answer, the launch may have happened.
+                _forget_attempt(note, subnet)
+            if error.code not in (*CAPACITY_CODES, NOT_OFFERED_CODE):
+                raise
+            codes[subnet.zone], last = error.code, error
+            say(f"{subnet.zone} cannot give {order.count} x {ec2.instance_type}: {error.code}.")
+    if set(codes.values()) == {NOT_OFFERED_CODE}:
+        raise Refusal(
+            f"{ec2.instance_type} is not offered like this in {', '.join(codes)}.\n{str(last).splitlines()[1]}\n"
+            "Choose another cluster.region or other hardware, or try cluster.placement_group=false."
+        )
+    raise Refusal(
+        f"AWS has no capacity for {order.count} x {ec2.instance_type} in {', '.join(codes)}, so none was launched.\n"
+        f"Try again later, or with fewer nodes, another cluster.region{' or cluster.spot=false' * ec2.spot}."
+    )
+
+
+def _read_attempts(note: Path) -> Resource:
+    with contextlib.suppress(OSError, ValueError):
+        return dict(json.loads(note.read_text()))
+    return {}
+
+
+def _attempt(note: Path, intent: str, subnet: Subnet) -> tuple[str, float]:
+    """Return a token and a launch time.
+
+    If we were interrupted while asking for the same, and EC2 does not list the result yet, they are those of that
+    request. EC2 then answers with the same instances, and does not launch them twice.
+    """
+    attempts = _read_attempts(note)
+    earlier_intent, token, now = attempts.get(subnet.id, (None, "", 0))
+    if earlier_intent != intent or time.time() - now > _UNLISTED_SECONDS:
+        token, now = str(uuid.uuid4()), int(time.time())
+        write_atomically(note, json.dumps({**attempts, subnet.id: (intent, token, now)}))
+    return token, now
+
+
+def _forget_attempt(note: Path, subnet: Subnet) -> None:
+    write_atomically(note, json.dumps({name: kept for name, kept in _read_attempts(note).items() if name != subnet.id}))
+
+
+def interrupted_first(account: Account, subnets: list[Subnet]) -> list[Subnet]:
+    """Lead with the zone of an attempt that got no answer, so that no other is tried before it is settled."""
+    attempts = _read_attempts(state_folder(account) / "launching.json")
+    return sorted(subnets, key=lambda subnet: subnet.id not in attempts)

@@ -1,0 +1,58 @@
+"""Makes a node terminate itself at a deadline, whatever becomes of the controller.
+
+User data runs on the first boot only, so it installs a timer and an absolute time, which both outlast a reboot.
+The tag is a copy for the controller to read, and is changed only after the node's own file.
+"""
+
+import contextlib
+import datetime
+
+from ringlab.node.deadline import DEADLINE_FILE, TIMER
+
+LAUNCHED_TAG = "ringlab:launched"
+DEADLINE_TAG = "ringlab:deadline"
+
+_TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%z"
+
+
+def write_time(unix_seconds: float) -> str:
+    return datetime.datetime.fromtimestamp(int(unix_seconds), datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def read_time(text: str | None) -> float | None:
+    with contextlib.suppress(ValueError):
+        return datetime.datetime.strptime(text or "", _TIME_FORMAT).timestamp()
+    return None
+
+
+def user_data(deadline: float) -> str:
+    # It is `poweroff` that ends an instance; `halt` leaves it running, and billed.
+    return f"""#!/bin/sh
+set -e
+mkdir -p "$(dirname {DEADLINE_FILE})" /usr/local/sbin /etc/systemd/system
+echo {int(deadline)} > {DEADLINE_FILE}
+cat > /usr/local/sbin/{TIMER} <<'END'
+#!/bin/sh
+# A deadline that cannot be read counts as passed.
+[ "$(date +%s)" -lt "$(cat {DEADLINE_FILE})" ] || poweroff
+END
+chmod 755 /usr/local/sbin/{TIMER}
+cat > /etc/systemd/system/{TIMER}.service <<'END'
+[Unit]
+Description=Terminate this instance if its ringlab lifetime is over
+[Service]
+Type=oneshot
+ExecStart=/usr/local/sbin/{TIMER}
+END
+cat > /etc/systemd/system/{TIMER}.timer <<'END'
+[Unit]
+Description=Check the ringlab lifetime every minute
+[Timer]
+OnCalendar=minutely
+AccuracySec=1s
+[Install]
+WantedBy=timers.target
+END
+systemctl daemon-reload
+systemctl enable --now --no-block {TIMER}.timer
+"""

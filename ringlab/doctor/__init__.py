@@ -1,0 +1,1 @@
+"""Examines nodes, for `orchestrate doctor` and for the end of the deploys."""

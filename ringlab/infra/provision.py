@@ -1,0 +1,96 @@
+"""Brings an EC2 cluster up and down. `orchestrate` and deploys/ec2.py both come through here."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ringlab.archive.folder import Record, RunFolder, write_atomically
+from ringlab.clusters.ec2.account import Account
+from ringlab.clusters.ec2.apply import apply_changes, await_logins
+from ringlab.clusters.ec2.changes import Changes
+from ringlab.clusters.ec2.instances import live_instances
+from ringlab.clusters.ec2.logins import write_ssh_config
+from ringlab.clusters.ec2.teardown import Holdings, tear_down
+from ringlab.config.default_cluster import FILE_NAME, default_cluster_text, read_default_cluster
+from ringlab.config.schema import Composed
+from ringlab.control.uncollected import close_books, stop_and_collect, uncollected_runs
+from ringlab.errors import RinglabError
+from ringlab.plan import Plan
+
+Say = Callable[[str], None]
+
+
+def account_for(plan: Plan) -> Account:
+    assert plan.cluster.ec2
+    return Account(plan.cluster.ec2.name, plan.cluster.ec2.region)
+
+
+def runs_on(plan: Plan, account: Account, ids: list[str] | None = None) -> list[tuple[RunFolder, Record]]:
+    """List this archive's uncollected runs on the cluster, or on some of its instances."""
+    return [
+        (run, record)
+        for run, record in uncollected_runs(Path(plan.archive_dir))
+        if (ec2 := record.get("ec2")) and (ec2["name"], ec2["region"]) == (account.cluster_name, account.region)
+        if ids is None or set(ids) & set(record["hosts"])
+    ]
+
+
+def bring_up(account: Account, changes: Changes, composed: Composed, plan: Plan, say: Say) -> None:
+    losing = [run for run, _ in runs_on(plan, account, [instance.id for instance in changes.surplus])]
+    stop_and_collect(losing, say)
+    if changes.steps:
+        apply_changes(account, changes, plan.cluster.ssh_config, say)
+    close_books(losing)
+    make_default(account, composed, plan, say)
+
+
+def default_file_change(account: Account, composed: Composed, plan: Plan) -> str | None:
+    """Return what the default cluster's file should hold, unless it already does."""
+    text, path = (
+        default_cluster_text(composed, account.region, len(live_instances(account))),
+        Path(plan.workdir, FILE_NAME),
+    )
+    return None if path.is_file() and path.read_bytes() == text.encode() else text
+
+
+def make_default(account: Account, composed: Composed, plan: Plan, say: Say) -> None:
+    if text := default_file_change(account, composed, plan):
+        try:
+            write_atomically(Path(plan.workdir, FILE_NAME), text)
+        except OSError as error:
+            say(f"Cannot write {FILE_NAME}: {error.strerror}. Runs here need cluster={composed.cluster}.")
+            return
+        say(f"Commands in this folder now use cluster {account.cluster_name}; {FILE_NAME} says so.")
+
+
+def await_nodes(account: Account, plan: Plan) -> None:
+    assert plan.cluster.ec2
+    instances = [instance for instance in live_instances(account) if instance.state == "running"]
+    config, addresses = write_ssh_config(account, plan.cluster.ec2, instances, plan.cluster.ssh_config)
+    await_logins(config, list(addresses.values()), max(instance.started_at for instance in instances))
+
+
+def bring_down(account: Account, holdings: Holdings, plan: Plan, collect: bool, say: Say) -> None:
+    runs = [run for run, _ in runs_on(plan, account)]
+    if collect:
+        try:
+            stop_and_collect(runs, say)
+        except RinglabError as error:
+            raise RinglabError(
+                f"{error}\nThe nodes are STILL RUNNING. To give up those files, add --no-collect."
+            ) from error
+    problems = tear_down(account, holdings, say)
+    close_books(runs)
+    if not live_instances(account):
+        _forget_default(account, Path(plan.workdir), say)
+    if problems:
+        raise RinglabError("\n".join(["not all of the cluster is gone; `orchestrate down` tries again.", *problems]))
+
+
+def _forget_default(account: Account, workdir: Path, say: Say) -> None:
+    default = read_default_cluster(workdir)
+    if default and (default.value("cluster.name"), default.value("cluster.region")) == (
+        account.cluster_name,
+        account.region,
+    ):
+        (workdir / FILE_NAME).unlink()
+        say(f"Removed {FILE_NAME}, so this folder has its usual default cluster again.")

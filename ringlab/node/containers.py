@@ -1,0 +1,140 @@
+"""Docker and Podman: finds one that works, gets the image, and words the command that starts a container."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import io
+import os
+import subprocess
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import gpus as nvidia
+from . import processes
+from .errors import NodeError
+from .tools import complaint, find_tool, run_tool
+
+ENGINES = ("docker", "podman")
+PULL_SECONDS = 3600
+
+_OWNER_LABEL = "ringlab.owner"
+
+
+@dataclass(frozen=True)
+class Container:
+    engine: str  # The program.
+    kind: str  # What it is: `docker` may be Podman under another name.
+    image: str
+    id: str  # Runs use this, so that a tag which moves after preflight changes nothing.
+    pythons: list[str]
+    data_root: str  # As the config has it.
+    options: list[str]
+    args: list[str] = field(default_factory=list)  # The user's own, which may hold secrets.
+
+    def described(self) -> dict[str, Any]:
+        return dataclasses.asdict(dataclasses.replace(self, args=[]))
+
+    def command(self, name: str, python: str, arguments: list[str], *options: str) -> list[str]:
+        label = f"{_OWNER_LABEL}={processes.owner_mark(os.getpid())}"
+        start = [find_tool(self.engine) or self.engine, "run", "--rm", f"--name={name}", f"--label={label}"]
+        return [*start, *self.options, *options, *self.args, f"--entrypoint={python}", self.id, *arguments]
+
+    def run(self, python: str, arguments: list[str], timeout_seconds: float) -> subprocess.CompletedProcess[str]:
+        name = new_name()
+        result = run_tool(self.command(name, python, arguments, "--env=HOME=/tmp"), timeout_seconds=timeout_seconds)
+        if result.returncode:
+            remove(self.engine, name)
+        return result
+
+
+def new_name() -> str:
+    return f"ringlab-{os.urandom(6).hex()}"
+
+
+def bind(source: str, target: str) -> str:
+    """Unlike --volume, this takes any path."""
+    row = io.StringIO()
+    csv.writer(row, lineterminator="").writerow(["type=bind", f"source={source}", f"target={target}"])
+    return f"--mount={row.getvalue()}"
+
+
+def data_path(root: str) -> str:
+    return os.path.join(os.path.expanduser("~"), os.path.expanduser(root))
+
+
+def prepare(
+    image: str,
+    engines: list[str],
+    pythons: list[str],
+    mounts: list[str],
+    args: list[str],
+    data_root: str,
+    gpus: bool,
+    rdma: bool,
+) -> Container:
+    engine, kind, rootless = _find_engine(engines)
+    options = ["--network=host", "--ipc=host", "--log-driver=none", *map(_users_mount, mounts)]
+    if os.path.isdir(data := data_path(data_root)):
+        options.append(bind(os.path.realpath(data), data))
+    # Without a daemon's root behind it, the container's root is already the user, who must own what ranks write.
+    options += ["--user=0:0" if rootless else f"--user={os.getuid()}:{os.getgid()}", "--env=USER=ringlab"]
+    options += ["--security-opt=label=disable"]  # SELinux would hide the mounts.
+    options += _gpu_options(kind) if gpus else []
+    if rdma and os.path.exists("/dev/infiniband"):
+        options += ["--device=/dev/infiniband", "--ulimit=memlock=-1:-1"]
+    return Container(engine, kind, image, _image_id(engine, image), pythons, data_root, options, args)
+
+
+def _find_engine(engines: list[str]) -> tuple[str, str, bool]:
+    reasons = []
+    for engine in engines:
+        if "podman" in run_tool([engine, "--version"]).stdout.lower():
+            return engine, "podman", os.geteuid() != 0
+        result = run_tool([engine, "info", "--format={{.SecurityOptions}}"])
+        if result.returncode == 0 and "Cannot connect" not in result.stderr:
+            return engine, "docker", "rootless" in result.stdout
+        reasons.append(complaint(result).rstrip("."))
+    raise NodeError(
+        f"container.image needs {' or '.join(engines)}: {'; '.join(reasons)}.\n"
+        "`orchestrate up` installs an engine when container.image is set."
+    )
+
+
+def _users_mount(mount: str) -> str:
+    source, *rest = mount.split(":")
+    source = os.path.expanduser(source)
+    if not os.path.exists(source):  # Docker would make it, as root.
+        raise NodeError(f"{source}, in container.mounts, does not exist.")
+    return "--volume=" + ":".join([source, *(rest or [source])])
+
+
+def _gpu_options(kind: str) -> list[str]:
+    if nvidia.visible_gpus():
+        # Podman takes --gpus without a word, and without giving any.
+        return ["--gpus=all" if kind == "docker" else "--device=nvidia.com/gpu=all"]
+    return ["--device=/dev/kfd", "--device=/dev/dri"] if os.path.exists("/dev/kfd") else []
+
+
+def _image_id(engine: str, image: str) -> str:
+    inspect = [engine, "image", "inspect", "--format={{.Id}}", image]
+    if (result := run_tool(inspect)).returncode:
+        pulled = run_tool([engine, "pull", "--quiet", image], timeout_seconds=PULL_SECONDS)
+        if (result := run_tool(inspect)).returncode:
+            raise NodeError(
+                f"{engine} has no image {image}, and cannot pull it: {complaint(pulled)}\n"
+                f"Check container.image, and `{engine} login` there if its registry is private."
+            )
+    return result.stdout.strip()
+
+
+def remove(engine: str, name: str) -> None:
+    run_tool([engine, "kill", name])  # Podman's forced removal would first wait for it to stop.
+    run_tool([engine, "rm", "--force", name])
+
+
+def orphans(engine: str) -> list[str]:
+    """Name the containers of ours whose supervisor has died."""
+    names = run_tool([engine, "ps", "--all", f"--filter=label={_OWNER_LABEL}", "--format={{.Names}}"]).stdout.split()
+    label = f'--format={{{{index .Config.Labels "{_OWNER_LABEL}"}}}}'
+    return [name for name in names if processes.is_dead(run_tool([engine, "inspect", label, name]).stdout.strip())]

@@ -1,0 +1,29 @@
+"""Reads and moves the time at which an EC2 node terminates itself."""
+
+from __future__ import annotations
+
+import os
+
+from .errors import NodeError
+from .tools import complaint, read_text, run_tool
+
+DEADLINE_FILE = "/var/lib/ringlab/deadline"
+TIMER = "ringlab-lifetime"
+
+
+def armed_deadline() -> int | None:
+    """Return the deadline, if the timer that enforces it is running."""
+    text = read_text(DEADLINE_FILE).strip()
+    return (
+        int(text) if text.isdigit() and not run_tool(["systemctl", "is-active", f"{TIMER}.timer"]).returncode else None
+    )
+
+
+def set_deadline(unix_seconds: int) -> None:
+    if not os.path.exists(DEADLINE_FILE):
+        raise NodeError(f"it has no {DEADLINE_FILE}, so its first boot has not set a lifetime")
+    # By rename, since the timer takes a half-written file for a deadline that has passed.
+    write = ["sh", "-c", 'echo "$1" > "$0.new" && sync "$0.new" && mv "$0.new" "$0"', DEADLINE_FILE, str(unix_seconds)]
+    result = run_tool(["sudo", "-n", *write] if os.geteuid() else write)
+    if result.returncode:
+        raise NodeError(f"cannot write {DEADLINE_FILE}: {complaint(result)}")

@@ -1,0 +1,81 @@
+"""The agent's requests for `orchestrate doctor`, and for the proof that ends the deploys."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from . import cap, claims, deadline, network, proof, repair, throughput
+from . import folder as folders
+from .containers import Container
+from .folder import NodeFolder
+from .tools import read_text, run_tool
+
+_SHIPPING_SECONDS = 3600  # A younger folder without a supervisor may be one that is still being shipped.
+
+
+class HealthRequests:
+    _sink: throughput.Sink
+
+    clock = staticmethod(time.time)
+    armed_deadline = staticmethod(deadline.armed_deadline)
+    check_can_shape = staticmethod(cap.check_can_shape)
+    leftovers = staticmethod(repair.leftovers)
+    pour = staticmethod(throughput.pour)
+
+    def prove(self, python: str, gpus: bool, container: dict[str, Any] | None = None) -> dict[str, Any]:
+        if container:
+            return proof.prove(lambda argv: Container(**container).run(python, argv, proof.PROOF_SECONDS), gpus)
+        python = os.path.abspath(python)
+        return proof.prove(lambda argv: run_tool([python, *argv], timeout_seconds=proof.PROOF_SECONDS), gpus)
+
+    def open_sink(self, address: str) -> int:
+        self._sink = throughput.Sink(address)
+        return self._sink.port
+
+    def read_sink(self) -> int:
+        return self._sink.rate_bps()
+
+    def running_here(self) -> list[str]:
+        """Name the runs that hold any of this node's interfaces."""
+        return sorted({holder.run_id for name in network.addresses().values() for holder in claims.holders(name)})
+
+    def room(self, path: str) -> dict[str, Any]:
+        """Measure the file system that holds a path, or would."""
+        wanted = Path(os.path.expanduser("~"), os.path.expanduser(path))
+        existing = next(place for place in (wanted, *wanted.parents) if os.path.exists(place))
+        usage = shutil.disk_usage(existing)
+        described = {"path": str(wanted), "exists": existing == wanted, "writable": os.access(existing, os.W_OK)}
+        return {**described, "free_bytes": usage.free, "total_bytes": usage.total}
+
+    def removes_ipc(self) -> bool:
+        """Whether systemd deletes this user's shared memory at logout, from under a detached run."""
+        if os.getuid() < 1000 or not os.path.isdir("/run/systemd/system"):
+            return False
+        if os.path.exists(f"/var/lib/systemd/linger/{os.environ.get('USER')}"):
+            return False
+        places = ("/usr/lib/systemd", "/run/systemd", "/etc/systemd")
+        drop_ins = {os.path.basename(f): f for place in places for f in glob.glob(f"{place}/logind.conf.d/*.conf")}
+        text = "\n".join(map(read_text, ["/etc/systemd/logind.conf", *(drop_ins[name] for name in sorted(drop_ins))]))
+        values = re.findall(r"^\s*RemoveIPC\s*=\s*(\w+)", text, re.MULTILINE)
+        return not values or values[-1].lower() in ("yes", "true", "on", "1")
+
+    def idle_folders(self, work_dir: str) -> dict[str, bool]:
+        """Map the folder of each run that has ended here to whether it ever started."""
+        found = {}
+        for path in Path(os.path.expanduser("~"), os.path.expanduser(work_dir)).glob("????????-??????-*"):
+            folder = NodeFolder(path)
+            started = folder.alive.exists()
+            is_ours = started or folder.bundle.exists() or (folder.runtime / "ringlab_node").exists()
+            if (
+                is_ours
+                and not folders.is_alive(folder)
+                and (started or time.time() - path.stat().st_mtime > _SHIPPING_SECONDS)
+            ):
+                found[str(path)] = started
+        return found
