@@ -95,5 +95,6 @@ def environment() -> Commands:
     yield StringCommand(script(INSTALL, *arguments), _stdin=lines)
 
 
-if not described().plan.container:
+# Runs in a container, or under an interpreter that you have named, would never use it.
+if not (described().plan.container or described().plan.config["cluster"]["python"]):
     environment(name="Python environment")

@@ -1,5 +1,6 @@
 """The fixtures that give a test a project on a cluster."""
 
+import signal
 import subprocess
 
 import pytest
@@ -9,6 +10,7 @@ from ringlab.node import hub
 from ringlab.node.errors import NodeError
 from ringlab.node.tools import find_tool
 from tests.support import cifar
+from tests.support.aws import Aws
 from tests.support.lab import Lab
 from tests.support.project import Project
 from tests.support.waiting import require
@@ -16,10 +18,13 @@ from tests.support.waiting import require
 settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("quick")
 
+# A shell starts its background jobs deaf to Ctrl-C, and the commands that the tests type would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "runs":
+        if item.path.parent.name != "unit":
             item.add_marker(pytest.mark.slow)
 
 
@@ -63,6 +68,28 @@ def ssh(tmp_path, lab):
 @pytest.fixture(params=["local", "ssh"])
 def anywhere(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def aws_server(lab):
+    server = Aws(lab)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def aws(aws_server, ssh):
+    """An empty account. The `ssh` project has its credentials, and its first instances are the lab's nodes."""
+    aws_server.reset()
+    aws_server.introduce(ssh)
+    return aws_server
+
+
+@pytest.fixture
+def small_cifar(tmp_path):
+    """A data root with a little noise in CIFAR-10's layout."""
+    cifar.write_cifar(tmp_path / "source", cifar.noise(200), cifar.noise(40))
+    return tmp_path / "source"
 
 
 @pytest.fixture(scope="session")

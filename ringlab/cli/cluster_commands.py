@@ -1,7 +1,6 @@
 """What the commands that look after nodes share: their overrides, their question, and the doctor's table."""
 
 import argparse
-import dataclasses
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -49,13 +48,13 @@ def examine_and_show(plan: "Plan", output: Output, fix: bool = False) -> dict[st
         terminal.say(node_name(plan, index))
         for check in checks:
             terminal.say(
-                f"  {check.name:<10} {terminal.styled(f'{check.status:<4}', _STYLES[check.status])}  {check.detail}"
+                f"  {check.check:<10} {terminal.styled(f'{check.status:<4}', _STYLES[check.status])}  {check.detail}"
             )
             terminal.write([f"{'':<19}{check.remedy}"] if check.remedy else [])
     failures, warnings = (sum(c.status == status for own in found.values() for c in own) for status in ("fail", "warn"))
     terminal.say(f"{count(failures, 'failure')}, {count(warnings, 'warning')}.")
     nodes = [
-        {"node": index, "host": plan.cluster.hosts[index], "checks": [dataclasses.asdict(check) for check in checks]}
+        {"node": index, "host": plan.cluster.hosts[index], "checks": [vars(check) for check in checks]}
         for index, checks in found.items()
     ]
     return {"healthy": not failures, "nodes": nodes}

@@ -7,7 +7,7 @@ from ringlab.clusters.agent import Agent
 from ringlab.config.schema import DataSettings
 from ringlab.node.layouts import Found, Wanted
 from ringlab.node.staging import Tick
-from ringlab.node.urls import file_name
+from ringlab.node.urls import file_name, public_part
 
 # A node reports as it goes, but listing a million files on a cold disk is one long silence.
 PATIENCE_SECONDS = 900
@@ -35,7 +35,8 @@ def look(agent: Agent, data: DataSettings, thorough: bool = False, tick: Tick = 
 
 def how_to_get(data: DataSettings) -> str:
     origin = "" if data.url or data.repo or data.source else " data.source=FOLDER"
-    return f"Point data.root at it, or get it with: orchestrate data fetch {data.name}{origin}"
+    url = f" ({public_part(data.url)})" if data.url and not (data.repo or data.source) else ""
+    return f"Point data.root at it, or get it{url} with: orchestrate data fetch {data.name}{origin}"
 
 
 def problem_with(data: DataSettings, found: Found) -> str | None:

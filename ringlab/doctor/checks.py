@@ -18,7 +18,7 @@ _SHORT_LIFE_SECONDS = 1800
 
 @dataclass(frozen=True)
 class Check:
-    name: str
+    check: str
     status: str  # ok, warn or fail.
     detail: str
     remedy: str | None = None

@@ -44,7 +44,7 @@ def examine(plan: Plan, fix: bool, say: Callable[[str], None]) -> dict[int, list
     for index, check in [*_version_skew(facts).items(), *_data(plan, data).items()]:
         found[index].append(check)
     return {
-        i: sorted(found[i], key=lambda c: _ORDER.index(c.name) if c.name in _ORDER else len(_ORDER)) for i in indices
+        i: sorted(found[i], key=lambda c: _ORDER.index(c.check) if c.check in _ORDER else len(_ORDER)) for i in indices
     }
 
 

@@ -88,6 +88,9 @@ def test_the_seed_alone_decides_the_weights(project):
 def test_a_damaged_batch_is_named(project):
     folder = cifar.write_cifar(project.home / "data", cifar.noise(100), cifar.noise(20))
     (folder / "data_batch_3").write_bytes((folder / "data_batch_3").read_bytes()[:999])
+    assert "data_batch_3 is truncated" in project.refused("model=tiny_cnn", "nodes=1")
+    with (folder / "data_batch_3").open("ab") as batch:
+        batch.write(b"u.")  # Preflight looks only at how it ends.
     failure = project.run("model=tiny_cnn", "nodes=1", status=1)["failure"]
     assert "data_batch_3 is not a CIFAR-10 batch" in failure["message"]
 

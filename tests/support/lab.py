@@ -15,6 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from ringlab.node.cap import sudo_rule
 from ringlab.node.tools import find_tool
 from tests.support.waiting import wait_for
 
@@ -44,10 +45,10 @@ class Node:
         self.address, self.mgmt_address = f"198.18.1.{index + 1}", f"198.18.2.{index + 1}"
         self.folder = lab.root / self.name
         self.home = self.folder / "home"
-        for name in ("home", "tmp", *ACCOUNTS):
+        for name in ("home", "tmp", "state", *ACCOUNTS):
             (self.folder / name).mkdir(parents=True)
         (self.folder / "tmp").chmod(0o1777)
-        (self.home / ".bashrc").write_text("echo Welcome; printf 'no newline'; echo warning >&2\n")
+        self.set_login_script()
         (self.folder / "hosts").write_text(
             f"127.0.0.1 localhost\n127.0.1.1 {self.name}\n"
             + "".join(f"198.18.1.{n} peer{n}\n::ffff:198.18.1.{n} peer{n}-v6\n" for n in (1, 2, 3, 254))
@@ -75,6 +76,7 @@ class Node:
         lines += [f"mkdir -p {path}; mount -t tmpfs none {path}" for path in hidden]
         lines += [f"mkdir -p {path}; mount --rbind {own}/keep{n} {path}" for n, path in enumerate(kept)]
         lines += [f"mount --bind {own}/home {root}/home", f"mount --bind {own}/hosts /etc/hosts"]
+        lines += [f"mount --bind {own}/state /var/lib"]
         lines += [f"mount --bind {root}/passwd /etc/passwd", "mount -t tmpfs -o mode=755 none /run; mkdir /run/sshd"]
         if os.geteuid() == 0:
             lines += [f"mount --bind {root}/{name} /etc/{name}" for name in ("sudoers", "shadow")]
@@ -85,7 +87,8 @@ class Node:
             f"ip address add {self.mgmt_address}/24 dev mgmt; ip link set mgmt up",
             f"ip address add {self.address}/24 dev {self.nic}; ip link set {self.nic} up",
             f"{find_tool('sshd')} -D -f /dev/null -h {own}/ed25519 -h {own}/ecdsa -E {own}/sshd.log"
-            f" -o AuthorizedKeysFile={root}/key.pub -o StrictModes=no -o UsePAM=no -o PidFile=none &",
+            f" -o 'AuthorizedKeysFile={root}/key.pub {root}/authorized_keys'"
+            " -o StrictModes=no -o UsePAM=no -o PidFile=none &",
             "wait",
         ]
         return "\n".join(lines)
@@ -104,6 +107,13 @@ class Node:
         log = self.folder / "sshd.log"
         wait_for(lambda: log.exists() and "listening" in log.read_text(), 20)
         self.namespace = os.readlink(f"/proc/{pid}/ns/net")
+        self.adopt_processes()
+
+    def set_login_script(self, text=""):
+        (self.home / ".bashrc").write_text(f"echo Welcome; printf 'no newline'; echo warning >&2\n{text}")
+
+    def adopt_processes(self):
+        """Count what runs now as part of the node."""
         self._own_pids = set(processes_in(self.namespace))
 
     def tc(self, *arguments):
@@ -148,7 +158,7 @@ class Lab:
         lines = [f"{name}:x:{uid}:{gid}::{self.root / home}:/bin/bash" for name, (uid, gid, home) in homes.items()]
         (self.root / "passwd").write_text("\n".join([*lines, "sshd:x:61000:65534::/run/sshd:/bin/false", ""]))
         (self.root / "shadow").write_text("".join(f"{name}:*:20000:0:99999:7:::\n" for name in homes))
-        (self.root / "sudoers").write_text(f"Defaults !fqdn\nshaper ALL=(root) NOPASSWD: {find_tool('tc')}\n")
+        (self.root / "sudoers").write_text(f"Defaults !fqdn\n{sudo_rule('shaper', find_tool('tc'))}\n")
         (self.root / "sudoers").chmod(0o440)
         for _, _, home in homes.values():
             (self.root / home).mkdir()
@@ -167,6 +177,13 @@ class Lab:
             f" IdentityFile {self.root / 'key' if identity else folder / 'absent'}\n"
         )
         return folder / "config"
+
+    def ssh(self, host, *argv, check=True):
+        """Return what a command prints on a node."""
+        ssh = ["ssh", "-F", self.ssh_config, "-oStrictHostKeyChecking=accept-new", host, shlex.join(map(str, argv))]
+        result = subprocess.run([*self.enter, *ssh], capture_output=True, text=True, check=False)
+        assert not (check and result.returncode), result.stderr
+        return result.stdout.split("no newline")[-1] + (result.stderr if result.returncode else "")
 
     def ip(self, *arguments):
         run(*self.enter, find_tool("ip"), *arguments)

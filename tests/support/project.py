@@ -3,6 +3,9 @@
 import contextlib
 import json
 import os
+import pty
+import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -14,6 +17,12 @@ from tests.support.waiting import wait_for
 
 ORCHESTRATE = str(Path(sys.executable).with_name("orchestrate"))
 SCRIPTS = Path(__file__).parents[1] / "scripts"
+
+
+def changes_in(pyinfra_output):
+    """Count the operations that pyinfra says changed something."""
+    assert "--> Results:" in pyinfra_output
+    return len(re.findall(r"\] +Success$", pyinfra_output, re.MULTILINE))
 
 
 class Project:
@@ -69,6 +78,27 @@ class Project:
         assert process.returncode == status, stdout + stderr
         assert "ringlab itself failed" not in stderr
         return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+
+    def pyinfra(self, line, overrides=None, answer="\n", status=0):
+        """Type a pyinfra line on a terminal, answer its question, and return what it showed."""
+        env = {**self.env, "PYINFRA_PROGRESS": "off"}
+        env["RINGLAB_OVERRIDES"] = shlex.join(map(str, self.cluster if overrides is None else overrides))
+        ours, theirs = pty.openpty()
+        argv = [*self.prefix, str(Path(ORCHESTRATE).with_name("pyinfra")), *line.split()]
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+        process = subprocess.Popen(argv, cwd=self.path, env=env, start_new_session=True, **streams)
+        self._started.append(process)
+        os.close(theirs)
+        shown, answered = b"", 0
+        with contextlib.suppress(OSError), open(ours, "r+b", buffering=0) as terminal:
+            while piece := terminal.read(4096):
+                shown += piece
+                if shown.count(b"Press enter") > answered:
+                    answered += 1
+                    terminal.write(answer.encode() if answered == 1 else b"no\n")
+        text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]|\r", "", shown.decode(errors="replace"))
+        assert (process.wait(), "Traceback" in text) == (status, False), text
+        return text
 
     def ask(self, command, *arguments, status=0):
         return json.loads(self.type(command, "--json", *arguments, status=status).stdout)
@@ -153,5 +183,6 @@ class Project:
                 self.lab.ip("link", "set", name, "up")
             if "tbf" in node.tc("qdisc", "show", "dev", node.nic):
                 node.tc("qdisc", "del", "dev", node.nic, "root")
-            for folder in [*node.run_folders(), node.home / "data"]:
+            node.set_login_script()
+            for folder in [*node.run_folders(), node.home / "data", node.folder / "state/ringlab"]:
                 shutil.rmtree(folder, ignore_errors=True)

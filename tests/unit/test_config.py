@@ -32,13 +32,14 @@ def plan(tmp_path):
 def test_the_main_job_is_plain_data(plan):
     made = json.loads(json.dumps(dataclasses.asdict(plan("+exp=resnet50_cifar10", "bw=40Gbit"))))
     assert (made["rate_bps"], made["cluster"]["hosts"]) == (40 * 10**9, ["node0", "node1"])
-    assert (made["training"]["model"]["name"], made["training"]["data"]["name"]) == ("resnet50", "cifar10")
+    assert (made["training"]["model"]["name"], made["data"]["name"]) == ("resnet50", "cifar10")
 
 
 def test_every_built_in_choice_makes_a_plan(plan, tmp_path):
     for group in GROUPS:
         for name in config_files(tmp_path, group):
-            assert plan(f"{group}={name}", *["cluster.hosts=a"] * (name == "ssh")).roles
+            command = ["true"] * (name == "imagenet")
+            assert plan(f"{group}={name}", *["cluster.hosts=a"] * (name == "ssh"), command=command).roles
 
 
 def test_the_controller_and_the_trainer_know_the_same_names():

@@ -1,0 +1,78 @@
+"""`init`, and the pyinfra lines on this machine and on the lab's nodes, where they change no system."""
+
+import json
+
+from tests.support.lab import CHECKOUT
+from tests.support.project import changes_in
+
+LOCAL = "inventories/localhost.py deploys/setup.py"
+
+
+def test_smoke_run_on_localhost(project):
+    project.type("init")
+    before = set(project.path.iterdir())
+    assert changes_in(project.pyinfra(f"-y {LOCAL}")) == 1
+    assert ({path.name for path in set(project.path.iterdir()) - before}, list(project.home.iterdir())) == (
+        {".ringlab"},
+        [],
+    )
+    assert changes_in(project.pyinfra(LOCAL)) == 0
+    assert project.run("+exp=tiny_cifar10", "bw=40Gbit")["status"] == "succeeded"
+    python = json.loads((project.archive / "hardware.json").read_text())[0]["python"]
+    assert python["command"] == str(project.path / ".ringlab/env/bin/python")
+
+
+def test_an_answer_that_applies_nothing_is_no_success(project):
+    project.type("init")
+    assert "press Enter alone" in project.pyinfra(LOCAL, answer="y\n", status=1)
+    assert not (project.path / ".ringlab").exists()
+
+
+def test_mistakes_end_pyinfra_with_our_message(project):
+    project.type("init")
+    said = project.pyinfra("-y inventories/ssh.py deploys/setup.py", status=2)
+    assert "error: cluster=ssh has no hosts" in said
+    assert "RINGLAB_OVERRIDES=" in said
+    assert "Did you mean setup.torch?" in project.pyinfra(f"-y {LOCAL}", ["setup.troch=2.13.0"], status=2)
+    project.write("requirements.txt", "-r absent.txt")
+    assert "cannot read" in project.pyinfra(f"-y {LOCAL}", status=2)
+
+
+def test_init_copies_everything_and_overwrites_nothing(project):
+    own = project.write("conf/cluster/SSH.yml", "kind: ssh\nhosts: [mine]\n")
+    assert project.ask("init")["kept"] == ["conf/cluster/ssh.yaml"]
+    assert project.run("--dry-run", "cluster=ssh")["hosts"] == ["mine"]
+    for path in [*CHECKOUT.glob("deploys/*.py"), *CHECKOUT.glob("inventories/*.py"), CHECKOUT / "conf/ringlab.yaml"]:
+        assert (project.path / path.relative_to(CHECKOUT)).read_bytes() == path.read_bytes()
+    edited = project.write("deploys/base.py", "# Mine")
+    assert project.ask("init")["written"] == []
+    assert (edited.read_text(), own.read_text()) == ("# Mine", "kind: ssh\nhosts: [mine]\n")
+
+
+def test_up_on_ssh_hosts_runs_the_projects_own_deploys(ssh):
+    ssh.write(
+        "deploys/setup.py",
+        """
+        from io import BytesIO
+        from pyinfra.operations import files, server
+        files.put(BytesIO(bytes(range(256))), "/tmp/it's binary")
+        server.shell('cat >> "/tmp/it\\'s binary"', _stdin="more")
+        files.get("/tmp/it's binary", "fetched")
+        """,
+    )
+    assert "add --yes" in ssh.ask("up", *ssh.cluster, status=2)["error"]
+    assert ssh.ask("up", "--yes", *ssh.cluster)["healthy"]
+    assert (ssh.path / "fetched").read_bytes() == bytes(range(256)) + b"more\n"
+
+
+def test_the_proof_fails_a_node_whose_torch_is_broken(ssh):
+    ssh.type("init")
+    broken = ssh.nodes[1].home / "data/torch"
+    broken.mkdir(parents=True)
+    (broken / "version.py").write_text("__version__ = '2.13.0'")
+    (broken / "__init__.py").write_text("raise ImportError('libcudnn.so.9: cannot open shared object file')")
+    ssh.nodes[1].set_login_script("export PYTHONPATH=~/data")
+    overrides = [*ssh.cluster, "setup.system=false", "data=synthetic"]
+    said = ssh.pyinfra("-y inventories/ssh.py deploys/setup.py", overrides, status=1)
+    assert "node0] It works" in said
+    assert "node1] torch: ImportError: libcudnn.so.9" in said

@@ -1,0 +1,74 @@
+"""`orchestrate doctor` on the lab's nodes and on this machine."""
+
+import os
+import re
+import signal
+
+from tests.support.waiting import wait_for
+
+
+def rows(report, node):
+    return {check["check"]: check for check in report["nodes"][node]["checks"]}
+
+
+def test_a_table_of_healthy_nodes(ssh):
+    said = ssh.type("doctor", *ssh.cluster, "data=synthetic").stdout
+    names = re.findall(r"^  (\S+) +ok ", said.partition("node 1 (node1)\n")[2], re.MULTILINE)
+    assert " ".join(names) == "access python versions kernels interface cap bandwidth clock disk /dev/shm leftovers"
+    assert "eth1 at 198.18.1.2" in said
+    ssh.assert_clean()
+
+
+def test_this_machine(local):
+    report = local.ask("doctor")
+    assert (rows(report, 0)["interface"]["status"], rows(report, 0)["data"]["status"]) == ("ok", "warn")
+
+
+def test_each_fault_is_put_on_its_node_with_a_remedy(ssh):
+    first, second, third = ssh.lab.nodes
+    second.tc(
+        "qdisc",
+        "add",
+        "dev",
+        second.nic,
+        "root",
+        "handle",
+        "1:",
+        "tbf",
+        "rate",
+        "50mbit",
+        "burst",
+        "64k",
+        "limit",
+        "1m",
+    )
+    (third.home / "data/torch").mkdir(parents=True)
+    (third.home / "data/torch/version.py").write_text("__version__ = '1.13.1'")
+    (third.home / "data/torch/__init__.py").write_text("raise RuntimeError('no kernel image is available')")
+    third.set_login_script("export PYTHONPATH=~/data")
+    report = ssh.ask("doctor", *ssh.cluster, "cluster.hosts=[node0,node1,node2,dead]", status=1)
+    found = {(n["node"], c["check"]) for n in report["nodes"] for c in n["checks"] if c["status"] == "fail"}
+    assert found == {(2, "versions"), (2, "kernels"), (3, "access")}
+    assert all(c["remedy"] for n in report["nodes"] for c in n["checks"] if c["status"] != "ok")
+    assert (rows(report, 1)["cap"]["status"], rows(report, 1)["bandwidth"]["status"]) == ("warn", "warn")
+    assert 5 < float(re.match(r"([\d.]+)Mbit/s to node 2", rows(report, 1)["bandwidth"]["detail"])[1]) < 55
+    assert "tbf" not in first.tc("qdisc", "show")
+
+
+def test_fix_removes_a_dead_runs_leftovers_keeps_its_results_and_spares_a_live_run(ssh):
+    quick = (*ssh.cluster, "data=synthetic")
+    ssh.run("bw=1Gbit", "--detach", "--", ssh.add("linger.py"))
+    ssh.wait_for_ranks()
+    report = ssh.ask("doctor", "--fix", *quick)
+    assert "would disturb run" in rows(report, 0)["bandwidth"]["detail"]
+    assert len(ssh.caps()) == 2
+
+    os.kill(ssh.supervisor(1), signal.SIGKILL)
+    wait_for(lambda: len(ssh.caps()) == 1 and not ssh.nodes[0].processes())
+    left = [c["detail"] for c in ssh.ask("doctor", *quick, status=1)["nodes"][1]["checks"] if c["check"] == "leftovers"]
+    assert re.fullmatch(r"process \d+, a cap on eth1", left[0])
+    elsewhere = ssh.ask("doctor", "--fix", *quick, "archive_dir=elsewhere")
+    assert "not in this archive" in rows(elsewhere, 1)["leftovers"]["detail"]
+    assert (ssh.caps(), len(ssh.node_folders())) == ([], 2)
+    assert rows(ssh.ask("doctor", "--fix", *quick), 1)["leftovers"]["detail"] == "none"
+    ssh.assert_archived("failed")

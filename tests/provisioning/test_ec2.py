@@ -1,0 +1,151 @@
+"""`up`, `down` and cluster=aws, against moto. Its instances are the lab's nodes."""
+
+import json
+import re
+import time
+
+import pytest
+
+from tests.support.lab import CHECKOUT
+from tests.support.project import changes_in
+
+QUICKLY = ("--yes", "--no-setup")
+LAUNCH = {"Action": "RunInstances"}
+
+
+def assert_the_policy_allows(aws):
+    policy = json.loads(re.search(r"```json\n(.*?)```", (CHECKOUT / "docs/ec2.md").read_text(), re.DOTALL)[1])
+    allowed = {action.partition(":")[2] for statement in policy["Statement"] for action in statement["Action"]}
+    assert {request["Action"] for request in aws.requests()} - allowed <= {"GetCallerIdentity"}
+
+
+def test_the_whole_story_from_outside_the_vpc(ssh, aws, small_cifar):
+    aws.reset(public=True)
+    ssh.type("init")
+    ssh.write("conf/ringlab.yaml", (CHECKOUT / "conf/ringlab.yaml").read_text() + "setup: {system: false}\n")
+    said = ssh.type("up", "nodes=2", "--yes", f"data.source={small_cifar}").stdout
+    assert "$62.42 an hour" in said
+    ours = set(aws.running())
+    others = {aws.launch_other(), aws.launch_other(**{"ringlab:cluster": "ringlab2"})}
+    (group,) = (g for g in aws.call("describe_security_groups")["SecurityGroups"] if g["GroupName"] != "default")
+    assert [(r["FromPort"], r["IpRanges"]) for r in group["IpPermissions"] if r["IpRanges"]] == [
+        (22, [{"CidrIp": "198.18.2.254/32"}])
+    ]
+
+    (ssh.path / "ringlab-cluster.yaml").unlink()
+    assert ssh.pyinfra("inventories/aws.py deploys/setup.py").count("It works") == 2
+    record = ssh.run("+exp=resnet50_cifar10", "bw=40Gbit")
+    assert record["said"].startswith("resnet50_cifar10 on cluster=aws (ringlab in us-east-1: i-")
+    assert (set(record["hosts"]), record["data"], record["bandwidth"]["applied"]) == (ours, "real", True)
+    hardware = json.loads((ssh.archive / "hardware.json").read_text())
+    assert [(node["ssh_address"], node["address"]) for node in hardware] == [
+        (n.mgmt_address, n.address) for n in ssh.nodes
+    ]
+
+    ssh.run("--detach", "--", ssh.add("linger.py"))
+    ssh.wait_for_ranks()
+    assert "add --yes" in ssh.ask("down", status=2)["error"]
+    ssh.type("down", "--yes")
+    ssh.assert_archived("cancelled")
+    assert set(aws.running()) == others
+    assert (aws.call("describe_key_pairs")["KeyPairs"], aws.call("describe_placement_groups")["PlacementGroups"]) == (
+        [],
+        [],
+    )
+    assert {group["GroupName"] for group in aws.call("describe_security_groups")["SecurityGroups"]} == {"default"}
+    assert ssh.run("--dry-run", "hardware=cpu")["cluster"] == "local"
+    assert_the_policy_allows(aws)
+
+
+def test_nothing_is_launched_unasked(ssh, aws):
+    ssh.type("init")
+    assert ssh.ask("up", "nodes=4", "--dry-run")["usd_per_hour"] == 124.84
+    assert "add --yes" in ssh.ask("up", status=2)["error"]
+    assert "orchestrate up nodes=2" in ssh.pyinfra("inventories/aws.py deploys/setup.py", status=2)
+    assert "orchestrate up nodes=3" in ssh.refused("cluster=aws", "nodes=3")
+    assert "is not a folder" in ssh.ask("up", "--yes", "data.source=absent", status=2)["error"]
+    assert aws.changes() == []
+    assert not (ssh.path / "ringlab-cluster.yaml").exists()
+
+
+def test_pyinfra_and_up_are_one_and_a_second_go_changes_nothing(ssh, aws):
+    ssh.type("init")
+    said = ssh.pyinfra("@local deploys/ec2.py", ["nodes=3", "hardware=c5n"])
+    assert said.index("$0.32 an hour") < said.index("Press enter")
+    made, first = aws.changes(), ssh.ask("up", *QUICKLY)
+    assert (len(first["instances"]), first["changes"]) == (3, [])
+    assert changes_in(ssh.pyinfra("-y @local deploys/ec2.py")) == 0
+    assert aws.changes() == made
+
+    order = [instance["id"] for instance in first["instances"]]
+    assert [i["id"] for i in ssh.ask("up", "nodes=4", *QUICKLY)["instances"]][:3] == order
+    assert [i["id"] for i in ssh.ask("up", "nodes=2", *QUICKLY)["instances"]] == order[:2]
+    assert ssh.run("--", "hostname")["hosts"] == order[:2]
+    assert (ssh.log(0), ssh.log(1)) == ("node0\n", "node1\n")
+    assert "`orchestrate down` and then `up`" in ssh.ask("up", "hardware=g5", *QUICKLY, status=2)["error"]
+
+
+@pytest.mark.parametrize("action", ["AuthorizeSecurityGroupEgress", "ImportKeyPair", "RunInstances"])
+def test_an_interrupted_up_is_finished_by_the_next(ssh, aws, action):
+    aws.fail([{"Action": action}, "Blocked"])
+    ssh.type("up", *QUICKLY, status=2)
+    aws.fail()
+    ssh.type("up", *QUICKLY)
+    assert len(aws.running()) == 2
+    assert [aws.changes().count(made) for made in ("CreateSecurityGroup", "CreatePlacementGroup")] == [1, 1]
+
+
+def test_a_full_zone_gives_way_to_the_next(ssh, aws):
+    aws.fail([{**LAUNCH, "Placement.AvailabilityZone": "us-east-1a"}, "InsufficientInstanceCapacity"])
+    assert {i["zone"] for i in ssh.ask("up", *QUICKLY)["instances"]} == {"us-east-1b"}
+    first, second = aws.requests("RunInstances")
+    assert (second["MinCount"], second["MaxCount"], first["ClientToken"] == second["ClientToken"]) == ("2", "2", False)
+
+
+def test_each_kind_of_error_has_its_own_advice(ssh, aws):
+    for fields, code, advice, attempts in [
+        (LAUNCH, "InsufficientInstanceCapacity", "no capacity for 2 x p3dn.24xlarge in us-east-1a, us-east-1b", 2),
+        (LAUNCH, "VcpuLimitExceeded", "Another zone will not help", 1),
+        (LAUNCH, "UnauthorizedOperation", "IAM policy", 1),
+        ({}, "AuthFailure", "aws configure", 0),
+    ]:
+        before = len(aws.requests("RunInstances"))
+        aws.fail([fields, code])
+        assert advice in ssh.ask("up", *QUICKLY, status=2)["error"]
+        assert len(aws.requests("RunInstances")) - before == attempts
+    aws.fail()
+    assert (
+        "is not offered in us-east-1" in ssh.ask("up", "hardware.instance_type=p0.large", *QUICKLY, status=2)["error"]
+    )
+    del ssh.env["AWS_ACCESS_KEY_ID"], ssh.env["AWS_SECRET_ACCESS_KEY"]
+    assert "no usable AWS credentials" in ssh.ask("up", *QUICKLY, status=2)["error"]
+    assert aws.running() == {}
+
+
+def test_a_lifetime_is_warned_of_and_extended_on_the_nodes(ssh, aws):
+    ssh.type("up", "cluster.lifetime=1h", *QUICKLY)
+    assert "would OUTLAST them" in ssh.run("timeout=2h", "--", "true")["said"]
+    assert "was NOT extended" in ssh.ask("up", "cluster.lifetime=3h", *QUICKLY, status=1)["error"]
+    files = [node.folder / "state/ringlab/deadline" for node in ssh.nodes]
+    for file in files:  # As the user data does.
+        file.parent.mkdir()
+        file.write_text("1\n")
+    instances = ssh.ask("up", "cluster.lifetime=3h", *QUICKLY)["instances"]
+    assert [int(file.read_text()) for file in files] == [i["deadline_unix_seconds"] for i in instances]
+    assert 2.9 * 3600 < instances[0]["deadline_unix_seconds"] - time.time() <= 3 * 3600
+    assert ssh.ask("up", "cluster.lifetime=1h", *QUICKLY)["changes"] == []
+    assert "OUTLAST" not in ssh.run("timeout=2h", "--", "true")["said"]
+    assert_the_policy_allows(aws)
+
+
+def test_down_needs_no_node_to_answer_and_the_archive_says_what_became_of_the_run(ssh, aws):
+    ssh.write("conf/ssh_config", "ConnectTimeout 1\n")
+    ssh.type("up", "cluster.ssh_config=conf/ssh_config", *QUICKLY)
+    ssh.run("--detach", "--", ssh.add("linger.py"))
+    for node in ssh.nodes:
+        ssh.lab.ip("link", "set", f"to-{node.name}", "down")
+    assert "No node of" in ssh.type("down", "--yes").stdout
+    assert aws.running() == {}
+    record = ssh.ask("ls")[0]
+    assert (record["status"], record["uncollected"]) == ("failed", [])
+    assert "its instance has been terminated" in record["failure"]["message"]

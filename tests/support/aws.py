@@ -1,0 +1,64 @@
+"""An AWS account on a moto server, inside the lab's hub, from which no address leads anywhere else."""
+
+import getpass
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+_NO_REAL_ACCOUNT = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}
+
+
+class Aws:
+    def __init__(self, lab):
+        self._folder = lab.root
+        argv = [*lab.enter, sys.executable, "-I", Path(__file__).with_name("aws_server.py"), lab.root]
+        env = {**_NO_REAL_ACCOUNT, "PATH": "/usr/bin:/bin", "HOME": str(lab.root)}
+        self._process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env)
+        self.url = self._process.stdout.readline().strip()
+
+    def call(self, operation, **arguments):
+        print(json.dumps([operation, arguments]), file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline())
+
+    def reset(self, public=False):
+        for name in ("requests.jsonl", "authorized_keys"):
+            (self._folder / name).write_text("")
+        self.fail()
+        self.image = self.call("reset", public=public)
+
+    def introduce(self, project):
+        project.env |= {**_NO_REAL_ACCOUNT, "AWS_ENDPOINT_URL": self.url}
+        project.cluster = []
+        own = {"user": getpass.getuser(), "python": sys.executable, "address_service": f"{self.url}/address"}
+        project.write("conf/cluster/aws.yaml", json.dumps({"kind": "aws", "hardware": "p3dn", **own}))
+
+    def fail(self, *faults):
+        """Each fault is the fields of the requests that are to fail, and the error code."""
+        (self._folder / "faults.json").write_text(json.dumps(faults))
+
+    def requests(self, action=None):
+        logged = map(json.loads, (self._folder / "requests.jsonl").read_text().splitlines())
+        return [request for request in logged if action in (None, request["Action"])]
+
+    def changes(self):
+        return [r["Action"] for r in self.requests() if not r["Action"].startswith(("Describe", "Get"))]
+
+    def running(self):
+        listed = [
+            i for reservation in self.call("describe_instances")["Reservations"] for i in reservation["Instances"]
+        ]
+        return {i["InstanceId"]: i for i in listed if i["State"]["Name"] == "running"}
+
+    def launch_other(self, **tags):
+        """Launch an instance that is not the cluster's."""
+        subnet = self.call("describe_subnets")["Subnets"][0]["SubnetId"]
+        tagged = [{"ResourceType": "instance", "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]}] * bool(tags)
+        reply = self.call(
+            "run_instances", ImageId=self.image, MinCount=1, MaxCount=1, SubnetId=subnet, TagSpecifications=tagged
+        )
+        return reply["Instances"][0]["InstanceId"]
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
