@@ -1,15 +1,13 @@
 """Stages the configured data set, as `orchestrate data fetch` does. A set that is there is never replaced."""
 
-from pathlib import Path
-
 from pyinfra.api import operation
 
 from ringlab.clusters.agent import Unreachable
 from ringlab.data.checks import has_files, look, problem_with
 from ringlab.data.fetch import stage
-from ringlab.data.sources import shared_source
 from ringlab.infra.host import Commands, agent, call, fail, is_controller, say, warn
 from ringlab.infra.inventory import described
+from ringlab.infra.source import shared_source
 from ringlab.report.progress import Lines
 
 composed, plan = described().composed, described().plan
@@ -25,9 +23,8 @@ asked_for = (
 
 
 def fetch() -> None:
-    tick = Lines(say).tick
     with agent() as node:
-        stage(node, data, shared_source(data, Path.cwd(), tick), replace=False, tick=tick)
+        stage(node, data, shared_source(data), replace=False, tick=Lines(say).tick)
 
 
 @operation()

@@ -34,13 +34,14 @@ exec 9> "$env.lock"; ! command -v flock >/dev/null || flock 9
 if ! "$env/bin/python" -m pip --version >/dev/null 2>&1 || [ "$(cat "$env/$base_file")" != "$base" ]; then
     "$python" -m venv --clear --without-pip "$env"
     echo "$path_line" > "$(echo "$env"/lib/python*/site-packages)/ringlab-base.pth"
-    "$env/bin/python" -m pip --version >/dev/null 2>&1 || "$env/bin/python" -m ensurepip
+    "$env/bin/python" -m pip --version >/dev/null 2>&1 || "$env/bin/python" -m ensurepip >/dev/null
     echo "$base" > "$env/$base_file"
 fi
 rm -f "$env/stamp"
 lists=$(mktemp -d "$env/lists.XXXXXX"); trap 'rm -rf "$lists"' EXIT
 cat > "$lists/all"
 sed '/^--$/,$d' "$lists/all" > "$lists/constraints"; sed '1,/^--$/d' "$lists/all" > "$lists/wanted"
+[ -d "${RUSTUP_HOME:-$HOME/.rustup}" ] || export RUSTUP_HOME="$lists"  # pip asks rustc its version, which makes this.
 install() { "$env/bin/python" -m pip install --quiet --no-cache-dir --disable-pip-version-check "$@"; }
 [ -z "$torch" ] || install "$@" "$torch"
 [ ! -s "$lists/wanted" ] || install "$@" --constraint "$lists/constraints" --requirement "$lists/wanted"

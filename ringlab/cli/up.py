@@ -37,8 +37,9 @@ def main(arguments: list[str], output: Output) -> int:
         try:
             report |= _set_up(composed, plan, options, output)
         except RinglabError as error:
-            billed = "\nThe nodes are running, and billed, until `orchestrate down`." * bool(plan.cluster.ec2)
-            raise RinglabError(f"{error}{billed}") from error
+            if not plan.cluster.ec2:
+                raise
+            raise RinglabError(f"{error}\nThe nodes are running, and billed, until `orchestrate down`.") from error
     output.document(report)
     return 0 if report.get("healthy", True) else 1
 

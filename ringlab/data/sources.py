@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import os
 import re
-import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,9 +37,6 @@ class Folder:
 
 Source = Download | Folder
 
-_opened: dict[str, Source] = {}
-_opening = threading.Lock()
-
 
 def open_source(data: DataSettings, workdir: Path, tick: Tick) -> Source:
     """Return a source that has been checked as far as the controller can."""
@@ -61,14 +57,6 @@ def open_source(data: DataSettings, workdir: Path, tick: Tick) -> Source:
         f"there is nowhere to fetch {data.name} from.\n"
         "Give data.source=FOLDER, data.repo=GIT_URL, or data.url=URL with data.checksum=sha256:DIGEST."
     )
-
-
-def shared_source(data: DataSettings, workdir: Path, tick: Tick) -> Source:
-    """Open a source once, for nodes that each ask for it."""
-    with _opening:
-        if repr(data) not in _opened:
-            _opened[repr(data)] = open_source(data, workdir, tick)
-        return _opened[repr(data)]
 
 
 def _short_hash(text: str) -> str:

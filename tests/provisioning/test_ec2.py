@@ -96,15 +96,15 @@ def test_an_interrupted_up_is_finished_by_the_next(ssh, aws, action):
 
 
 def test_a_full_zone_gives_way_to_the_next(ssh, aws):
-    aws.fail([{**LAUNCH, "Placement.AvailabilityZone": "us-east-1a"}, "InsufficientInstanceCapacity"])
-    assert {i["zone"] for i in ssh.ask("up", *QUICKLY)["instances"]} == {"us-east-1b"}
+    aws.fail([{**LAUNCH, "Placement.AvailabilityZone": "us-east-1c"}, "InsufficientInstanceCapacity"])
+    assert {i["zone"] for i in ssh.ask("up", *QUICKLY)["instances"]} == {"us-east-1d"}
     first, second = aws.requests("RunInstances")
     assert (second["MinCount"], second["MaxCount"], first["ClientToken"] == second["ClientToken"]) == ("2", "2", False)
 
 
 def test_each_kind_of_error_has_its_own_advice(ssh, aws):
     for fields, code, advice, attempts in [
-        (LAUNCH, "InsufficientInstanceCapacity", "no capacity for 2 x p3dn.24xlarge in us-east-1a, us-east-1b", 2),
+        (LAUNCH, "InsufficientInstanceCapacity", "no capacity for 2 x p3dn.24xlarge in us-east-1c, us-east-1d", 2),
         (LAUNCH, "VcpuLimitExceeded", "Another zone will not help", 1),
         (LAUNCH, "UnauthorizedOperation", "IAM policy", 1),
         ({}, "AuthFailure", "aws configure", 0),

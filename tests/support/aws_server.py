@@ -44,7 +44,7 @@ def reset(public=False):
         ec2.delete_subnet(SubnetId=subnet["SubnetId"])
     ec2.delete_vpc(VpcId=ec2.describe_vpcs()["Vpcs"][0]["VpcId"])
     vpc = ec2.create_vpc(CidrBlock="198.18.0.0/16")["Vpc"]["VpcId"]
-    for block, zone in (("198.18.1.0/25", "us-east-1a"), ("198.18.1.128/25", "us-east-1b")):
+    for block, zone in (("198.18.1.0/25", "us-east-1c"), ("198.18.1.128/25", "us-east-1d")):
         subnet = ec2.create_subnet(VpcId=vpc, CidrBlock=block, AvailabilityZone=zone)["Subnet"]["SubnetId"]
         ec2.modify_subnet_attribute(SubnetId=subnet, MapPublicIpOnLaunch={"Value": public})
     account.update(public=public, image=ec2.describe_images()["Images"][0]["ImageId"])

@@ -72,7 +72,8 @@ def _pip_settings():
     if certificates := settings["global"].get("cert"):
         settings["global"]["cert"] = "/pip-certificates.pem"
     words = [word for value in settings["global"].values() for word in value.split()]
-    paths = {urlsplit(word).path for word in words if re.match("/|file:", word)}
+    # An index on disk links to files beside it.
+    paths = {urlsplit(word).path.rstrip("/").removesuffix("/simple") for word in words if re.match("/|file:", word)}
     return settings, certificates, sorted(filter(os.path.exists, paths))
 
 
