@@ -3,7 +3,7 @@
 from pyinfra.api import operation
 
 from ringlab.infra import apt
-from ringlab.infra.host import Commands, as_root, holds, login_name, may_change_system, script
+from ringlab.infra.host import Commands, as_root, ask, fail, holds, login_name, may_change_system, script
 from ringlab.infra.inventory import described
 
 PACKAGES = {"docker": ["docker.io"], "podman": ["podman", "uidmap", "fuse-overlayfs", "dbus-user-session"]}
@@ -12,6 +12,10 @@ ADD_TOOLKIT_SOURCE = """
 mkdir -p /etc/apt/keyrings; key=/etc/apt/keyrings/nvidia-container-toolkit.asc
 curl --fail --silent --show-error --location --output "$key" "$1/gpgkey"
 echo "deb [signed-by=$key] $1/stable/deb/\\$(ARCH) /" > /etc/apt/sources.list.d/nvidia-container-toolkit.list
+"""
+OLDER_THAN_TOOLKIT = """
+started=$(date +%s -d "$(systemctl show --value --property=ActiveEnterTimestamp docker)")
+[ "$started" -lt "$(stat -c %Z "$(command -v nvidia-ctk)")" ]
 """
 
 wanted = described().plan.config["container"]
@@ -41,8 +45,13 @@ def gpus_in_containers() -> Commands:
     if not holds("command -v nvidia-ctk"):
         yield script(ADD_TOOLKIT_SOURCE, TOOLKIT)
         yield from apt.install(["nvidia-container-toolkit"], new_sources=True)
-        if chosen_engine() == "docker":
-            yield script("systemctl restart docker")  # It looks for the toolkit only when it starts.
+    # Docker looks for the toolkit only when it starts, and a restart stops every container.
+    if chosen_engine() == "docker" and holds(OLDER_THAN_TOOLKIT, root=True):
+        if ask("docker ps --quiet", root=True):
+            yield fail(
+                "Docker must restart to find the GPUs, and is running containers.\nsudo systemctl restart docker"
+            )
+        yield script("systemctl restart docker")
     if chosen_engine() == "podman" and not holds("nvidia-ctk cdi list 2>/dev/null | grep -q nvidia.com/gpu"):
         yield script("nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
 

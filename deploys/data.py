@@ -2,7 +2,7 @@
 
 from pyinfra.api import operation
 
-from ringlab.clusters.agent import Unreachable
+from ringlab.clusters.agent import Agent, Unreachable
 from ringlab.data.checks import has_files, look, problem_with
 from ringlab.data.fetch import stage
 from ringlab.infra.host import Commands, agent, call, fail, is_controller, say, warn
@@ -13,13 +13,13 @@ from ringlab.report.progress import Lines
 composed, plan = described().composed, described().plan
 data = plan.data
 # The default data set is a convenience, and must not fail a node that has no way to the internet.
-asked_for = (
-    plan.setup.data
-    or {"exp", "data"} & set(composed.choices)
-    or data.source
-    or data.repo
-    or "data.url" in composed.given
-)
+asked_for = plan.setup.data or {"exp", "data"} & set(composed.choices) or "data.url" in composed.given
+
+
+def why_skipped(node: Agent) -> str | None:
+    if data.source or data.repo or (data.url and asked_for):
+        return None
+    return node.call("why_unreachable", url=data.url) if data.url else "it has no source"
 
 
 def fetch() -> None:
@@ -32,11 +32,7 @@ def data_set() -> Commands:
     try:
         with agent() as node:
             found = look(node, data)
-            why = (
-                found.absent
-                and not asked_for
-                and (node.call("why_unreachable", url=data.url) if data.url else "it has no source")
-            )
+            why = found.absent and why_skipped(node)
     except Unreachable:
         yield call(fetch)  # A bare host has no Python to look with, until the base packages are there.
         return

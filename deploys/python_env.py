@@ -27,7 +27,7 @@ TORCH_BUILDS = "https://download.pytorch.org/whl"
 # The stamp is written last, so an interrupted install is taken up again. Nodes that share a home take turns.
 # Standard input holds the constraints, a line with `--`, and the requirements, which may have passwords in them.
 INSTALL = """
-env=$1 stamp=$2 python=$3 base=$4 base_file=$5 path_line=$6 torch=$7; shift 7
+env=$1 stamp=$2 python=$3 base=$4 base_file=$5 path_line=$6 torch=$7 build=$8; shift 8
 mkdir -p "${env%/*}"; echo '*' > "${env%/*}/.gitignore"
 exec 9> "$env.lock"; ! command -v flock >/dev/null || flock 9
 [ "$(cat "$env/stamp" 2>/dev/null)" != "$stamp" ] || ! "$env/bin/python" -c '' || exit 0
@@ -43,9 +43,12 @@ cat > "$lists/all"
 sed '/^--$/,$d' "$lists/all" > "$lists/constraints"; sed '1,/^--$/d' "$lists/all" > "$lists/wanted"
 [ -d "${RUSTUP_HOME:-$HOME/.rustup}" ] || export RUSTUP_HOME="$lists"  # pip asks rustc its version, which makes this.
 install() { "$env/bin/python" -m pip install --quiet --no-cache-dir --disable-pip-version-check "$@"; }
+# To pip, one build of a version is as good as another.
+[ ! -e "$env/build" ] || [ "$(cat "$env/build")" = "$build" ] || "$env/bin/python" -m pip uninstall --quiet --yes torch
+echo "$build" > "$env/build"
 [ -z "$torch" ] || install "$@" "$torch"
 [ ! -s "$lists/wanted" ] || install "$@" --constraint "$lists/constraints" --requirement "$lists/wanted"
-install "$@" numpy
+install "$@" numpy pillow
 echo "$stamp" > "$env/stamp"
 """
 REACHES = """python3 -c 'import sys, urllib.request as u; u.urlopen(sys.argv[1], timeout=8)' "$1" """
@@ -91,7 +94,7 @@ def environment() -> Commands:
     stamp = hashlib.sha256(repr((torch, build, requirements, base)).encode()).hexdigest()
     if ask('"$1" -c ""; cat "$2/stamp"', DEPLOYED_PYTHON, DEPLOYED_ENV) == stamp:
         return
-    arguments = DEPLOYED_ENV, stamp, python, base, BASE_FILE, path_line, torch, *index_options(build)
+    arguments = DEPLOYED_ENV, stamp, python, base, BASE_FILE, path_line, torch, build, *index_options(build)
     lines = ["# Constraints", torch, *requirements.constraints, "--", *requirements.wanted]
     yield StringCommand(script(INSTALL, *arguments), _stdin=lines)
 

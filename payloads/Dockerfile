@@ -8,5 +8,5 @@ ARG BASE=docker.io/library/python:3.12-slim
 FROM ${BASE}
 ARG TORCH=2.13.0
 ARG BUILD=
-RUN python3 -m pip install --no-cache-dir "torch==${TORCH}${BUILD:++$BUILD}" numpy \
+RUN python3 -m pip install --no-cache-dir "torch==${TORCH}${BUILD:++$BUILD}" numpy pillow \
     ${BUILD:+--extra-index-url https://download.pytorch.org/whl/$BUILD}

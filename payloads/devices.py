@@ -24,6 +24,11 @@ def choose_device(wanted: str) -> tuple[torch.device, str]:
     return torch.device(kind, int(os.environ["LOCAL_RANK"]) % count), backend
 
 
+def say(text: str) -> None:
+    if dist.get_rank() == 0:
+        print(text, flush=True)
+
+
 def join(wanted: str) -> torch.device:
     device, backend = choose_device(wanted)
     if device.type != "cpu":

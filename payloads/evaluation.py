@@ -8,9 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from .datasets.images import Images
-
-_BATCH_SIZE = 256
+from .datasets.order import Split
 
 
 def share_buffers(model: nn.Module) -> None:
@@ -20,18 +18,18 @@ def share_buffers(model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def accuracy(model: nn.Module, images: Images, samples: int, device: torch.device) -> float:
-    """Test on the first `samples` images, each counted once."""
+def accuracy(model: nn.Module, test: Split, samples: int, batch_size: int, device: torch.device) -> float:
+    """Test on the first `samples`, each counted once. In a text, each next character is a guess."""
     share_buffers(model)
     model.eval()
     mine = range(dist.get_rank(), samples, dist.get_world_size())
-    correct = torch.zeros((), dtype=torch.int64, device=device)
-    for start in range(0, len(mine), _BATCH_SIZE):
-        inputs, labels = images.__getitems__([(index, 0, 0, 0) for index in mine[start : start + _BATCH_SIZE]])
-        correct += (model(inputs.to(device)).argmax(1) == labels.to(device)).sum()
+    correct = torch.zeros((), device=device)
+    for start in range(0, len(mine), batch_size):
+        inputs, labels = test.__getitems__([(index, 0) for index in mine[start : start + batch_size]])
+        correct += (model(inputs.to(device)).argmax(-1) == labels.to(device)).sum() / labels[0].numel()
     dist.all_reduce(correct)
     model.train()
-    return int(correct) / samples
+    return float(correct) / samples
 
 
 def weight_digests(model: nn.Module) -> list[str]:

@@ -1,4 +1,4 @@
-"""Trains an image classifier with DistributedDataParallel. ringlab's probe measures it like any script."""
+"""Trains an image classifier or a GPT with DDP. ringlab's probe measures it like any script."""
 
 from __future__ import annotations
 
@@ -14,115 +14,63 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DataLoader
 
-from .datasets import DATASETS
-from .datasets.images import DataError, Images, TrainingOrder, already_batched
-from .devices import join
+from .datasets import load_data
+from .datasets.order import DataError, Split, TrainingOrder, already_batched
+from .devices import join, say
 from .evaluation import accuracy, weight_digests
-from .models import MODELS
+from .learner import Learner
+from .models import build_model
+from .models.gpt import Shape
+from .options import parse_options
 
-_WARMUP_SHARE = 0.05
 _MAX_STEPS_BETWEEN_REPORTS = 100
 
 
-def parse_options() -> argparse.Namespace:
-    def boolean(text: str) -> bool:
-        return {"true": True, "false": False}[text.lower()]
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", choices=MODELS, required=True)
-    parser.add_argument("--data", choices=DATASETS, required=True)
-    parser.add_argument("--data-path", default="", help="the folder that holds the data set's files")
-    parser.add_argument("--device", choices=("auto", "cuda", "xpu", "cpu"), default="auto")
-    parser.add_argument("--steps", type=int)
-    parser.add_argument("--epochs", type=int, help="with --steps too, whichever ends first")
-    parser.add_argument("--batch-size", type=int, required=True, help="per rank")
-    parser.add_argument("--lr", type=float, required=True, help="the peak learning rate")
-    parser.add_argument("--momentum", type=float, default=0.9)
-    parser.add_argument("--weight-decay", type=float, default=5e-4)
-    parser.add_argument("--augment", type=boolean, default=True)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--workers", type=int, default=0)
-    parser.add_argument("--eval-samples", type=int)
-    parser.add_argument("--save-model", type=boolean, default=False)
-    return parser.parse_args()
-
-
-def lr_factor(step: int, steps: int) -> float:
-    """Rise in a line, then fall along a cosine."""
-    warmup = math.ceil(steps * _WARMUP_SHARE)
-    if step < warmup:
-        return (step + 1) / warmup
-    return (1 + math.cos(math.pi * (step - warmup) / max(1, steps - warmup))) / 2
-
-
-def say(text: str) -> None:
-    if dist.get_rank() == 0:
-        print(text, flush=True)
-
-
-def count_steps(options: argparse.Namespace, samples: int) -> tuple[int, int]:
+def count_steps(options: argparse.Namespace, training: Split) -> tuple[int, int]:
     """Return the steps in an epoch and in the run."""
-    ranks = dist.get_world_size()
-    per_epoch = samples // (options.batch_size * ranks)
+    ranks, each = dist.get_world_size(), options.batch_size * options.accumulate
+    per_epoch = len(training) // (each * ranks)
     if not per_epoch:
-        raise DataError(f"one step takes {ranks} ranks x {options.batch_size} images, and there are {samples:,}")
+        raise DataError(f"one step takes {ranks} ranks x {each} {training.noun}, and there are {len(training):,}")
     lengths = [options.steps, options.epochs and options.epochs * per_epoch]
     return per_epoch, min(filter(None, lengths), default=per_epoch)
 
 
 def train(
-    options: argparse.Namespace,
-    model: nn.Module,
-    data: tuple[Images, Images],
-    device: torch.device,
-    outputs: Path,
+    options: argparse.Namespace, model: nn.Module, data: tuple[Split, Split], device: torch.device, outputs: Path
 ) -> dict[str, object]:
     training, test = data
-    per_epoch, steps = count_steps(options, len(training))
+    per_epoch, steps = count_steps(options, training)
     test_samples = min(len(test), len(test) if options.eval_samples is None else options.eval_samples)
-    order = TrainingOrder(
-        len(training),
-        options.batch_size,
-        steps,
-        options.seed,
-        options.augment,
-        dist.get_rank(),
-        dist.get_world_size(),
-    )
+    each, place = options.batch_size * options.accumulate, (dist.get_rank(), dist.get_world_size())
     loader = DataLoader(
         training,
         options.batch_size,
-        sampler=order,
+        sampler=TrainingOrder(len(training), each, steps, options.seed, options.augment, *place),
         collate_fn=already_batched,
         num_workers=options.workers,
         pin_memory=device.type != "cpu",
     )
-    parallel = nn.parallel.DistributedDataParallel(model, device_ids=None if device.type == "cpu" else [device])
-    optimizer = torch.optim.SGD(model.parameters(), options.lr, options.momentum, weight_decay=options.weight_decay)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: lr_factor(step, steps))
-    label = " (synthetic data)" if options.data == "synthetic" else ""
+    learner = Learner(model, options, device, steps)
+    label = "" if options.data_path else " (synthetic data)"
     say(f"{options.model}: training for {steps:,} steps on {device.type} with {dist.get_backend()}{label}")
 
     # Losses stay on the device between reports, because reading one makes the CPU wait for the GPU.
     losses: list[torch.Tensor] = []
     report_every = min(_MAX_STEPS_BETWEEN_REPORTS, math.ceil(steps / 5))
     test_accuracy = mean_loss = None
-    for step, (inputs, labels) in enumerate(loader, start=1):
-        optimizer.zero_grad()
-        scores = parallel(inputs.to(device, non_blocking=True))
-        loss = nn.functional.cross_entropy(scores, labels.to(device, non_blocking=True))
-        loss.backward()
-        optimizer.step()
-        schedule.step()
-        losses.append(loss.detach())
+    batches = iter(loader)
+    for step in range(1, steps + 1):
+        losses.append(learner.step(step, batches))
         if step % report_every == 0 or step == steps:
             mean_loss = record_losses(losses, step, outputs)
             say(f"step {step:,}/{steps:,}  epoch {step / per_epoch:.2f}  loss {mean_loss:.4f}")
         if test_samples and (step % per_epoch == 0 or step == steps):
-            test_accuracy = accuracy(model, test, test_samples, device)
-            say(f"test accuracy {test_accuracy:.1%} on {test_samples:,} images{label}")
+            test_accuracy = accuracy(model, test, test_samples, 2 * options.batch_size, device)
+            say(f"test accuracy {test_accuracy:.1%} on {test_samples:,} {test.noun}{label}")
     finite_loss = mean_loss if mean_loss is not None and math.isfinite(mean_loss) else None  # JSON has no NaN.
-    return {"steps": steps, "loss": finite_loss, "test_accuracy": test_accuracy, "test_samples": test_samples}
+    tested = {"test_accuracy": test_accuracy, "test_samples": test_samples, "test_unit": test.noun}
+    return {"steps": steps, "loss": finite_loss, **tested}
 
 
 def record_losses(losses: list[torch.Tensor], step: int, outputs: Path) -> float:
@@ -137,16 +85,22 @@ def record_losses(losses: list[torch.Tensor], step: int, outputs: Path) -> float
 
 
 def main() -> None:
-    options = parse_options()
+    options = parse_options(__doc__)
     outputs = Path(os.environ.get("RINGLAB_OUTPUT_DIR", "."))
     device = join(options.device)
-    data = DATASETS[options.data](options.data_path)
+    data = load_data(options.layout, options.data_path, options.context)
     torch.manual_seed(options.seed)
-    model = MODELS[options.model](data[0].classes).to(device)
+    shape = Shape(options.layers, options.heads, options.width, options.context)
+    model = build_model(options.model, data[0].classes, shape).to(device)
+    torch.manual_seed(options.seed + 1 + dist.get_rank())  # Each rank drops out other units.
     results = train(options, model, data, device, outputs)
     digests = weight_digests(model)
     if dist.get_rank() == 0:
-        results |= {"data": options.data, "weights_sha256": digests, "weights_equal": len(set(digests)) == 1}
+        results |= {
+            "data": "real" if options.data_path else "synthetic",
+            "weights_sha256": digests,
+            "weights_equal": len(set(digests)) == 1,
+        }
         (outputs / "results.json").write_text(json.dumps(results, indent=2) + "\n")
         if options.save_model:
             torch.save(model.state_dict(), outputs / "model.pt")

@@ -7,25 +7,15 @@ from typing import Any
 
 from ringlab.command.parse import Command, parse_command
 from ringlab.config.checks import check_settings
-from ringlab.config.schema import (
-    Composed,
-    DataSettings,
-    HardwareSettings,
-    ModelSettings,
-    Settings,
-    SetupSettings,
-    TrainSettings,
-)
+from ringlab.config.schema import Composed, DataSettings, HardwareSettings, Settings, SetupSettings
 from ringlab.config.units import parse_duration, parse_rate, parse_size
 from ringlab.places import ClusterPlan, ContainerPlan, on_controller, plan_cluster, plan_container
+from ringlab.workloads import AllReduce, Training, plan_allreduce, plan_training, training_data
 
-TRAINER = Command(
-    argv=("-m", "payloads.train"),
-    is_python=True,
-    name="train",
-    needs_torch=True,
-    preload=("torch", "torch._dynamo"),
-)
+_PAYLOADS = {
+    "train": Command(("-m", "payloads.train"), True, "train", needs_torch=True, preload=("torch", "torch._dynamo")),
+    "allreduce": Command(("-m", "payloads.allreduce"), True, "allreduce", needs_torch=True, preload=("torch",)),
+}
 
 
 @dataclass(frozen=True)
@@ -39,20 +29,12 @@ class Role:
 
 
 @dataclass(frozen=True)
-class Training:
-    """What our own trainer is to do. Fitting the plan to the nodes fills in what `train` leaves open."""
-
-    model: ModelSettings
-    train: TrainSettings
-    shortened: bool = False
-
-
-@dataclass(frozen=True)
 class Plan:
     name: str
     cluster: ClusterPlan
     roles: tuple[Role, ...]
     training: Training | None
+    allreduce: AllReduce | None
     data: DataSettings  # Without a name if the ranks need none of ours.
     container: ContainerPlan | None
     setup: SetupSettings
@@ -62,6 +44,7 @@ class Plan:
     transport: str
     efa: bool
     interface: str | None
+    preferred_interface: str | None
     subnet: str | None
     env: dict[str, str]
     launcher: str
@@ -71,11 +54,14 @@ class Plan:
     startup_timeout_seconds: float
     peer_timeout_seconds: float
     workdir: str
+    code_dir: str | None  # What is shipped; None for a payload of ours.
     snapshot_limit_bytes: int
     archive_dir: str
     config: dict[str, Any]
     notes: tuple[str, ...] = ()
     device: str | None = None  # cuda, xpu or cpu, once the nodes have been surveyed.
+    sweep: dict[str, Any] | None = None  # Its place in one.
+    rerun_of: str | None = None
 
     @property
     def nodes(self) -> int:
@@ -118,15 +104,17 @@ class Plan:
         return dataclasses.replace(self, notes=(*self.notes, *notes))
 
 
-def make_plan(composed: Composed, workdir: Path, runs: bool = True) -> Plan:
+def make_plan(composed: Composed, workdir: Path, runs: bool = True, code_dir: Path | None = None) -> Plan:
     """A plan that never `runs` is for a command that looks after the nodes, and has no use for a workload."""
-    trains = runs and not composed.settings.command
-    settings = check_settings(composed.settings, trains)
+    settings = check_settings(composed.settings)
+    payload = settings.payload if runs and not settings.command else None
     cluster = plan_cluster(settings, composed.given, workdir)
-    command = parse_command(settings.command, workdir) if runs and settings.command else TRAINER
-    training = Training(settings.model, settings.train) if trains else None
-    default_name = f"{settings.model.name}_{settings.data.name}" if training else command.name
-    experiment = None if "model" in composed.choices else composed.choices.get("exp")
+    own_command = runs and settings.command
+    command = parse_command(settings.command, code_dir or workdir) if own_command else _PAYLOADS[payload or "train"]
+    training = plan_training(settings) if payload == "train" else None
+    data = _plan_data(settings, workdir, training, wanted=not runs or "data" in composed.choices)
+    default_name = f"{settings.model.name}_{data.name}" if training else command.name
+    experiment = None if "model" in composed.choices or data.file else composed.choices.get("exp")
     name = settings.name or experiment or default_name
     idle = [key for key in composed.overridden if key.startswith(("train.", "model.")) and not training]
     nodes = len(cluster.hosts)
@@ -135,7 +123,8 @@ def make_plan(composed: Composed, workdir: Path, runs: bool = True) -> Plan:
         cluster=cluster,
         roles=(Role("default", command, tuple(range(nodes)), settings.nproc),),
         training=training,
-        data=_plan_data(settings, workdir, wanted=trains or not runs or "data" in composed.choices),
+        allreduce=plan_allreduce(settings) if payload == "allreduce" else None,
+        data=data,
         container=plan_container(settings, command.interpreter),
         setup=settings.setup,
         hardware=settings.hardware,
@@ -145,6 +134,7 @@ def make_plan(composed: Composed, workdir: Path, runs: bool = True) -> Plan:
         transport=settings.network.transport,
         efa=settings.network.efa,
         interface=settings.network.interface,
+        preferred_interface=settings.network.preferred_interface,
         subnet=settings.network.subnet,
         env=settings.env,
         launcher=settings.launcher,
@@ -154,10 +144,11 @@ def make_plan(composed: Composed, workdir: Path, runs: bool = True) -> Plan:
         startup_timeout_seconds=parse_duration("startup_timeout", settings.startup_timeout),
         peer_timeout_seconds=parse_duration("peer_timeout", settings.peer_timeout),
         workdir=str(workdir),
+        code_dir=str(code_dir or workdir) if own_command else None,
         snapshot_limit_bytes=parse_size("snapshot_limit", settings.snapshot_limit),
         archive_dir=on_controller(settings.archive_dir, workdir),
         config={**dataclasses.asdict(settings), "name": name, "nodes": nodes},
-        notes=(f"Only ringlab's own trainer reads {', '.join(idle)}; your command does not.",) * bool(idle),
+        notes=(f"Only ringlab's own trainer reads {', '.join(idle)}; this run does not.",) * bool(idle),
     )
 
 
@@ -169,8 +160,9 @@ def _optional_duration(key: str, text: str | None) -> float | None:
     return None if text is None else parse_duration(key, text)
 
 
-def _plan_data(settings: Settings, workdir: Path, wanted: bool) -> DataSettings:
+def _plan_data(settings: Settings, workdir: Path, training: Training | None, wanted: bool) -> DataSettings:
     data = settings.data if wanted else DataSettings(root=settings.data.root)
+    data = training_data(settings, training, workdir) if training else data
     return (
         dataclasses.replace(data, root=on_controller(data.root, workdir)) if settings.cluster.kind == "local" else data
     )

@@ -23,6 +23,7 @@ if [ "$1" = test ]; then
     need podman command -v podman
     need runc command -v runc
     need docker.io command -v dockerd
+    need chromium command -v chromium
     need sudo command -v sudo
     need python3 test -x /usr/bin/python3
     need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist

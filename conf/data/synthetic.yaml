@@ -1,4 +1,4 @@
-# Noise in CIFAR-10's shape. Step times hold for the real set; loss and accuracy mean nothing.
+# Noise in the shape of the experiment's data. Loss and accuracy mean nothing, and no time goes into decoding files.
 name: synthetic
 epochs: 1
 batch_size: 64

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from .images import DataError, Images
+from .images import Images
+from .order import DataError
 from .safe_pickle import load_fields
 
 _CLASSES = 10
@@ -32,6 +33,6 @@ def _read_split(paths: list[Path]) -> Images:
     return Images(pixels.reshape(-1, 3, 32, 32), labels, _CLASSES)
 
 
-def load_cifar10(folder: str) -> tuple[Images, Images]:
+def load_cifar10(folder: Path) -> tuple[Images, Images]:
     training = [Path(folder, f"data_batch_{number}") for number in range(1, 6)]
     return _read_split(training), _read_split([Path(folder, "test_batch")])

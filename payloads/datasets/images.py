@@ -1,76 +1,49 @@
-"""Small labelled images held in memory, their augmentation, and their order."""
+"""Labelled images held in memory, and noise in their shape."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, Sampler
+
+from .order import Draw, Split
 
 _MAX_SHIFT = 4
+_SHIFTS = 2 * _MAX_SHIFT + 1
 _MEAN = torch.tensor([0.4914, 0.4822, 0.4465]).view(3, 1, 1)
 _DEVIATION = torch.tensor([0.2470, 0.2435, 0.2616]).view(3, 1, 1)
-
-# An image's index, how far down and right to shift it, and whether to mirror it.
-Draw = tuple[int, int, int, int]
-
-
-class DataError(Exception):
-    """The data cannot be used. The text is written for the user."""
+_NOISE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
-class Images(Dataset[tuple[Tensor, Tensor]]):
+class Images(Split):
     pixels: Tensor  # N x 3 x height x width, in bytes.
-    labels: Tensor
+    labels: Tensor  # With more labels than images, the images repeat.
     classes: int
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitems__(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
-        """Build a whole batch at once."""
-        indices = torch.tensor([draw[0] for draw in draws])
+        indices = torch.tensor([index for index, _ in draws])
         height, width = self.pixels.shape[2:]
-        padded = torch.nn.functional.pad(self.pixels[indices], [_MAX_SHIFT] * 4)
+        padded = torch.nn.functional.pad(self.pixels[indices % len(self.pixels)], [_MAX_SHIFT] * 4)
         crops = []
-        for image, (_, down, right, mirrored) in zip(padded, draws):
-            crop = image.narrow(1, _MAX_SHIFT - down, height).narrow(2, _MAX_SHIFT - right, width)
+        for image, (_, chance) in zip(padded, draws):
+            shifts, mirrored = divmod(chance, 2)
+            top, left = ((shift + _MAX_SHIFT) % _SHIFTS for shift in divmod(shifts, _SHIFTS))
+            crop = image.narrow(1, top, height).narrow(2, left, width)
             crops.append(crop.flip(2) if mirrored else crop)
         return (torch.stack(crops) / 255 - _MEAN) / _DEVIATION, self.labels[indices]
 
 
-def already_batched(batch: object) -> object:
-    return batch
-
-
-@dataclass(frozen=True)
-class TrainingOrder(Sampler[Draw]):
-    """One rank's draws for a whole run. An epoch's order and augmentation come from seed and epoch alone."""
-
-    samples: int
-    batch_size: int
-    steps: int
-    seed: int
-    augment: bool
-    rank: int
-    world_size: int
-
-    def __iter__(self) -> Iterator[Draw]:
-        # Every rank takes the same number of steps; the images left over differ from epoch to epoch.
-        per_epoch = self.samples // (self.batch_size * self.world_size)
-        for step in range(self.steps):
-            epoch, batch = divmod(step, per_epoch)
-            if batch == 0:
-                draws = self._epoch(epoch)
-            start = (batch * self.world_size + self.rank) * self.batch_size
-            yield from map(tuple, draws[start : start + self.batch_size].tolist())
-
-    def _epoch(self, epoch: int) -> np.ndarray:
-        random = np.random.default_rng([self.seed, epoch])
-        order = random.permutation(self.samples)
-        shifts = random.integers(-_MAX_SHIFT, _MAX_SHIFT + 1, (self.samples, 2)) * self.augment
-        return np.column_stack([order, shifts, random.integers(0, 2, self.samples) * self.augment])
+def noise_images(side: int, classes: int, lengths: tuple[int, int]) -> tuple[Split, Split]:
+    random = torch.Generator().manual_seed(0)
+    # Drawn as 64-bit words, which is eight times quicker than byte by byte.
+    words = torch.empty(_NOISE_BYTES // (3 * side * side), 3, side, side // 8, dtype=torch.int64)
+    pixels = words.random_(-(2**63), None, generator=random).view(torch.uint8)
+    training, test = (
+        Images(pixels, torch.randint(classes, (length,), generator=random), classes) for length in lengths
+    )
+    return training, test

@@ -49,3 +49,7 @@ def _resnet(depths: Sequence[int], classes: int) -> nn.Module:
 
 def resnet50(classes: int) -> nn.Module:
     return _resnet((3, 4, 6, 3), classes)
+
+
+def resnet101(classes: int) -> nn.Module:
+    return _resnet((3, 4, 23, 3), classes)

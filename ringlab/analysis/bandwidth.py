@@ -1,6 +1,8 @@
 """Whether the cap held, and how much of it was used."""
 
 import itertools
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from ringlab.archive.folder import Record, RunFolder
@@ -8,7 +10,7 @@ from ringlab.archive.reading import first_event, node_events, read_rows
 from ringlab.config.units import describe_rate, describe_size, format_rate
 
 # A shorter interval would show the cap's burst rather than its rate.
-_MIN_INTERVAL_SECONDS = 0.05
+MIN_INTERVAL_SECONDS = 0.05
 # TCP that fills a cap peaks at 95% of it or more.
 _REACHED_FRACTION = 0.8
 
@@ -30,23 +32,28 @@ def summarise_bandwidth(run: RunFolder, record: Record) -> dict[str, Any]:
     }
 
 
+def sent_bytes(path: Path) -> Iterator[tuple[float, float, float]]:
+    """Yield the start and the end of each interval, and the bytes that a node sent in it."""
+    for before, after in itertools.pairwise(read_rows(path)):
+        sent = max(0, *(after.get(name, 0) - before.get(name, 0) for name in ("tx_bytes", "rdma_tx_bytes")))
+        yield before["time_seconds"], after["time_seconds"], sent
+
+
 def _summarise_node(run: RunFolder, index: int) -> dict[str, Any]:
     events = node_events(run, index)
     applied = first_event(events, "cap_applied") or {}
     latest = first_event(events, "cap_read") or applied
-    peak_bps, sent_bytes = None, 0.0
-    for before, after in itertools.pairwise(read_rows(run.node(index) / "telemetry" / "nic.csv")):
-        sent = max(0, *(after.get(name, 0) - before.get(name, 0) for name in ("tx_bytes", "rdma_tx_bytes")))
-        seconds = after["time_seconds"] - before["time_seconds"]
-        sent_bytes += sent
-        if seconds >= _MIN_INTERVAL_SECONDS:
-            peak_bps = max(peak_bps or 0, round(8 * sent / seconds))
+    peak_bps, total_bytes = None, 0.0
+    for since, to, sent in sent_bytes(run.node(index) / "telemetry" / "nic.csv"):
+        total_bytes += sent
+        if to - since >= MIN_INTERVAL_SECONDS:
+            peak_bps = max(peak_bps or 0, round(8 * sent / (to - since)))
     return {
         "node": index,
         "read_back_bps": latest.get("rate_bps"),
         "burst_bytes": applied.get("burst_bytes"),
         "qdisc_bytes": None if latest is applied else latest.get("sent_bytes"),
-        "sent_bytes": None if peak_bps is None else int(sent_bytes),
+        "sent_bytes": None if peak_bps is None else int(total_bytes),
         "peak_bps": peak_bps,
     }
 

@@ -90,9 +90,12 @@ def write_atomically(path: Path, text: str) -> None:
     partial.replace(path)
 
 
+def plain_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_.-")[:_MAX_NAME_LENGTH] or "run"
+
+
 def run_id(cap_label: str, line_label: str, name: str) -> str:
-    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_.-")[:_MAX_NAME_LENGTH] or "run"
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{cap_label}-{line_label}-{plain}"
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{cap_label}-{line_label}-{plain_name(name)}"
 
 
 def check_writable(archive_dir: Path) -> None:

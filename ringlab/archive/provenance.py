@@ -15,13 +15,16 @@ from ringlab.archive.redaction import redact_arguments, redact_text
 MAX_DIFF_BYTES = 8 << 20
 
 _LIBRARIES = ("hydra-core", "omegaconf", "fabric", "paramiko")
-_SECRET_FILES = (".env", ".env.*", "*.env", "*.pem", "*.key", "id_*", ".netrc", "*credentials*", "*secret*")
+SECRET_FILES = (".env", ".env.*", "*.env", "*.pem", "*.key", "id_*", ".netrc", "*credentials*", "*secret*")
 
 
-def write_provenance(run: RunFolder, workdir: Path, arguments: Sequence[str], secrets: Sequence[str]) -> None:
+def write_provenance(
+    run: RunFolder, workdir: Path, code_dir: str | None, arguments: Sequence[str], secrets: Sequence[str]
+) -> None:
     provenance = {
         "command": ["orchestrate", *redact_arguments(arguments, secrets)],
         "workdir": str(workdir),
+        "code_dir": code_dir,
         "controller": {"hostname": socket.gethostname(), "system": platform.system()},
         "versions": {
             "ringlab": __version__,
@@ -37,7 +40,7 @@ def _write_git_state(run: RunFolder, workdir: Path, secrets: Sequence[str]) -> d
     commit = git(workdir, "rev-parse", "--verify", "HEAD")
     if not commit:
         return None
-    excluded = [f":(top,exclude,glob)**/{pattern}" for pattern in _SECRET_FILES]
+    excluded = [f":(top,exclude,glob)**/{pattern}" for pattern in SECRET_FILES]
     options = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")
     diff = git(workdir, "diff", *options, "HEAD", "--", ":/", *excluded, limit_bytes=MAX_DIFF_BYTES) or ""
     write_atomically(run.path / "git.diff", redact_text(diff, secrets))

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from ringlab.archive.folder import Record, RunFolder
+from ringlab.errors import Refusal
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,14 @@ class RankFiles:
     @property
     def marks(self) -> Path:
         return self.folder / "steps" / f"rank{self.rank}.jsonl"
+
+
+def read_config(run: RunFolder) -> dict[str, Any]:
+    path = run.path / "config.yaml"
+    try:
+        return dict(yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+    except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
+        raise Refusal(f"{path} is damaged: {str(error).splitlines()[0]}") from error
 
 
 def all_ranks(run: RunFolder, record: Record) -> list[RankFiles]:

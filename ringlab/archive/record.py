@@ -71,6 +71,8 @@ def planned_record(plan: Plan, secrets: Sequence[str]) -> Record:
         "findings": [],
         "notes": list(plan.notes),
         "uncollected": [],
+        "sweep": plan.sweep,
+        "rerun_of": plan.rerun_of,
     }
 
 
@@ -86,17 +88,28 @@ def _ec2(plan: Plan) -> dict[str, Any] | None:
 
 
 def _workload(plan: Plan) -> dict[str, Any] | None:
+    if plan.allreduce:
+        return {"payload": "allreduce", "sizes_bytes": plan.allreduce.sizes_bytes}
     if not plan.training:
         return None
-    train = plan.training.train
+    model, train = plan.training.model, plan.training.train
+    options = ("batch_size", "steps", "epochs", "accumulate", "precision", "compress", "augment", "workers")
     return {
-        "model": plan.training.model.name,
+        "payload": "train",
+        "model": model.name,
+        "shape": plan.training.shape,
+        "optimizer": model.optimizer,
         "dataset": plan.data.name,
-        "batch_size": train.batch_size,
-        "steps": train.steps,
-        "epochs": train.epochs,
+        "layout": plan.data.layout,
+        **{name: getattr(train, name) for name in options},
+        "powersgd_rank": train.powersgd_rank if train.compress == "powersgd" else None,
+        "bucket_bytes": plan.training.bucket_bytes,
         "shortened": plan.training.shortened,
     }
+
+
+def _as_synthetic(plan: Plan) -> dict[str, Any]:
+    return {name: value for name, value in dataclasses.asdict(plan.data).items() if name != "root"}
 
 
 def resolved_config(plan: Plan, secrets: Sequence[str]) -> dict[str, Any]:
@@ -104,7 +117,7 @@ def resolved_config(plan: Plan, secrets: Sequence[str]) -> dict[str, Any]:
     config = {**plan.config, "nproc": plan.roles[0].nproc}
     if plan.training:
         config |= {
-            "data": dataclasses.asdict(plan.data),
+            "data": config["data"] | (_as_synthetic(plan) if plan.synthetic else {}),
             "train": dataclasses.asdict(plan.training.train),
         }
     return redact_config(config, secrets)

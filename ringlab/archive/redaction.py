@@ -30,7 +30,16 @@ def find_secrets(env: Mapping[str, str], arguments: Sequence[str]) -> list[str]:
         name, equals, value = argument.partition("=")
         if equals or (name.startswith("-") and not following.startswith("-")):
             found += secret_values({name: value if equals else following})
+        inner_name, _, inner_value = value.partition("=")  # As in --env=API_KEY=...
+        found += secret_values({inner_name: inner_value})
     return sorted(set(found), key=len, reverse=True)
+
+
+def url_secrets(config: Mapping[str, Any]) -> list[str]:
+    """Return the logins and queries of the config's URLs, which may also stand in a diff."""
+    urls = [config[section][name] or "" for section, _, name in (key.partition(".") for key in URL_KEYS)]
+    found = [part for url in urls for part in re.findall(r"https?://([^/]*)@", url) + re.findall(r"\?(.+)", url)]
+    return [part for part in found if len(part) >= MIN_SECRET_LENGTH]
 
 
 def redact_text(text: str, secrets: Sequence[str]) -> str:

@@ -23,6 +23,26 @@ class Parser(argparse.ArgumentParser):
         raise Refusal(f"{message}.\nSee `{self.prog} --help`.")
 
 
+def split_command(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Return what is for us, and what follows `--`."""
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    if arguments[split:] in (["--"], ["--", ""]):
+        raise Refusal("nothing follows `--`.\nName a script or a command there, or leave it out.")
+    return arguments[:split], arguments[split + 1 :]
+
+
+def split_reference(words: list[str]) -> tuple[str | None, list[str]]:
+    """Return the run that was named, if one was, and the overrides."""
+    named = [word for word in words if os.path.isdir(word) or not ("=" in word or word.startswith("~"))]
+    if named[1:]:
+        raise Refusal(f"{named[1]!r} is one argument too many.\nName one run, and then any KEY=VALUE.")
+    return next(iter(named), None), [word for word in words if word not in named]
+
+
+def archive_dir_in(overrides: list[str]) -> Path:
+    return archive_dir([word for word in overrides if word.startswith("archive_dir=")])
+
+
 def run_parser(command: str, description: str | None, takes_run: bool = True) -> Parser:
     """Return a parser for a command that works on the archive."""
     usage = f"orchestrate {command} {'[RUN] ' * takes_run}[archive_dir=PATH] [OPTION...]"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ringlab.cli.cluster_commands import add_question, confirm, overrides_parser
 from ringlab.cli.output import Output
+from ringlab.clusters.ec2.logins import other_clusters
 from ringlab.clusters.ec2.teardown import find_holdings
 from ringlab.config.compose import compose_for
 from ringlab.infra.provision import account_for, bring_down, runs_on
@@ -19,7 +20,8 @@ def main(arguments: list[str], output: Output) -> int:
     account = account_for(plan)
     holdings = find_holdings(account)
     verb = "GIVE UP" if options.no_collect else "stop and collect"
-    steps = [f"{verb} run {run.id}" for run, _ in runs_on(plan, account) if holdings.instances]
+    unless = "" if options.no_collect else ", or give it up if its nodes do not answer"
+    steps = [f"{verb} run {run.id}{unless}" for run, _ in runs_on(plan, account) if holdings.instances]
     steps += [f"terminate {i.id} ({i.instance_type}), and all that is on it" for i in holdings.instances]
     steps += [f"delete {name}" for name in holdings.others]
     where = f"cluster {account.cluster_name} in {account.region}"
@@ -33,5 +35,7 @@ def main(arguments: list[str], output: Output) -> int:
             confirm("Go ahead?")
         bring_down(account, holdings, plan, not options.no_collect, terminal.say)
         terminal.write([f"Nothing of {where} is left."] if steps else [])
+    for name, region in other_clusters(account):
+        terminal.note(f"Another cluster may still be up: orchestrate down cluster.name={name} cluster.region={region}")
     output.document({"name": account.cluster_name, "region": account.region, "changes": steps})
     return 0

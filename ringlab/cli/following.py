@@ -15,16 +15,18 @@ class _Left(RinglabError):
 
 
 @contextlib.contextmanager
-def ctrl_c_cancels(run: RunFolder) -> Iterator[None]:
-    """The first Ctrl-C cancels the run and lets us archive it; a second leaves at once."""
+def ctrl_c_cancels(run: RunFolder) -> Iterator[list[bool]]:
+    """The first Ctrl-C cancels the run and lets us archive it; a second leaves at once. Yields the presses."""
+    pressed: list[bool] = []
 
     def cancel(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        pressed.append(True)
         run.cancel_request.touch()
 
     previous = signal.signal(signal.SIGINT, cancel)
     try:
-        yield
+        yield pressed
     except KeyboardInterrupt:
         raise _Left(f"left before the run was archived.\nFinish with: orchestrate attach {reference(run)}") from None
     finally:

@@ -12,6 +12,11 @@ from ringlab.report.summary import count
 _FOLDERS = {"conf": "*.yaml", "inventories": "*.py", "deploys": "*.py"}
 
 
+def _is_there(path: Path) -> bool:
+    """A file of the user's called ssh.yml or SSH.yaml is that config already."""
+    return path.name.lower() in (other.name.lower().replace(".yml", ".yaml") for other in path.parent.glob("*"))
+
+
 def main(arguments: list[str], output: Output) -> int:
     Parser("init", __doc__).parse_args(arguments)
     sources = {
@@ -22,8 +27,7 @@ def main(arguments: list[str], output: Output) -> int:
     for folder in sorted({parent for path in sources for parent in path.parents}):
         if os.path.lexists(folder) and not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise Refusal(f"{folder.absolute()} is not a writable folder, so nothing was copied.")
-    # A file of the user's called ssh.yml or SSH.yaml is that config already.
-    kept = [path for path in sources if path.stem.lower() in (p.stem.lower() for p in path.parent.glob("*.*"))]
+    kept = [path for path in sources if _is_there(path)]
     written = [path for path in sources if path not in kept]
     for path in written:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,19 +3,35 @@
 import importlib
 import io
 import os
+import signal
 import sys
 import traceback
 
 from ringlab.cli.output import CANCELLED_STATUS, Output
 from ringlab.errors import Refusal, RinglabError, suggest
 
-COMMANDS = ("ls", "status", "logs", "attach", "cancel", "doctor", "up", "down", "data", "init")
+COMMANDS = (
+    "ls",
+    "status",
+    "logs",
+    "attach",
+    "cancel",
+    "resume",
+    "rerun",
+    "report",
+    "doctor",
+    "up",
+    "down",
+    "data",
+    "init",
+)
 
 
 def main() -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts its background jobs deaf to this.
     arguments = sys.argv[1:]
     ours = arguments[: arguments.index("--")] if "--" in arguments else arguments
     output = Output(as_json="--json" in ours)

@@ -1,6 +1,7 @@
 """Makes the EC2 cluster match the config, runs the deploys on it, and makes it this folder's default cluster."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from ringlab.errors import RinglabError
 from ringlab.infra.requirements import read_requirements
 from ringlab.infra.runner import run_deploys
 from ringlab.plan import Plan, make_plan
+from ringlab.report.progress import Lines
 
 _EXAMPLES = """examples:
   orchestrate up nodes=4                       four p3dn nodes
   orchestrate up hardware=c5n --dry-run        what two cheap ones would cost
-  orchestrate up cluster.lifetime=12h          let the nodes live longer
+  orchestrate up --no-setup cluster.lifetime=12h    let the nodes live longer
   orchestrate up cluster=ssh 'cluster.hosts=[gpu-a,gpu-b]'    only the deploys, on your own hosts"""
 
 
@@ -31,7 +33,7 @@ def main(arguments: list[str], output: Output) -> int:
         composed = compose_for("aws", options.overrides, workdir)
     plan = make_plan(composed, workdir, runs=False)
     if not options.no_setup:
-        _check_what_the_deploys_need(plan, workdir)
+        _check_what_the_deploys_need(plan, workdir, output.terminal.say)
     report = _ec2(composed, plan, options, output) if plan.cluster.ec2 else {"cluster": composed.cluster}
     if not options.no_setup and not (options.dry_run and plan.cluster.ec2):
         try:
@@ -44,13 +46,14 @@ def main(arguments: list[str], output: Output) -> int:
     return 0 if report.get("healthy", True) else 1
 
 
-def _check_what_the_deploys_need(plan: Plan, workdir: Path) -> None:
+def _check_what_the_deploys_need(plan: Plan, workdir: Path, say: Callable[[str], None]) -> None:
     """A mistake should show before the nodes cost anything."""
     from ringlab.data.sources import open_source
 
     read_requirements(plan.setup.requirements, workdir)
-    if plan.cluster.ec2 and plan.setup.data is not False and not plan.data.repo and (plan.data.source or plan.data.url):
-        open_source(plan.data, workdir, lambda *_: None)
+    data = plan.data
+    if plan.cluster.ec2 and plan.setup.data is not False and (data.source or data.repo or data.url):
+        open_source(data, workdir, Lines(say).tick)
 
 
 def _ec2(composed: Composed, plan: Plan, options: argparse.Namespace, output: Output) -> dict[str, Any]:

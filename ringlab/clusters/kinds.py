@@ -28,6 +28,10 @@ def with_nodes_found(plan: Plan) -> Plan:
     from ringlab.clusters.ec2.cluster import find_nodes
 
     ec2, hosts = find_nodes(plan.cluster.ec2)
+    if ec2.instance_type != plan.cluster.ec2.instance_type:
+        hardware = dataclasses.replace(plan.hardware, gpus=None)
+        plan = plan.noting(f"The nodes are {ec2.instance_type}, which hardware={hardware.name} does not describe.")
+        plan = dataclasses.replace(plan, hardware=hardware, line_rate_bps=None)
     return dataclasses.replace(
         plan,
         cluster=dataclasses.replace(plan.cluster, hosts=hosts, ec2=ec2),

@@ -59,7 +59,10 @@ def _candidates(plan: Plan, facts: Facts, first: str | None) -> list[str]:
         for address, interface in facts.addresses.items()
         if plan.interface in (None, interface) and ipaddress.IPv4Address(address) in subnet
     ]
-    return sorted(allowed, key=lambda a: (a != first, facts.addresses[a].startswith(_PRIVATE_BRIDGES)))
+    named = facts.addresses
+    return sorted(
+        allowed, key=lambda a: (named[a] != plan.preferred_interface, a != first, named[a].startswith(_PRIVATE_BRIDGES))
+    )
 
 
 def _find_meeting_point(

@@ -29,6 +29,16 @@ _RANGES: dict[str, tuple[float, float]] = {
     "hardware.usd_per_hour": (0, 10**4),
     "hardware.efa_cards": (0, 64),
     "model.lr": (0, 1000),
+    "model.weight_decay": (0, 1),
+    "model.batch_size": (1, 2**20),
+    "model.layers": (1, 256),
+    "model.heads": (1, 256),
+    "model.width": (1, 2**15),
+    "model.context": (1, 2**17),
+    "allreduce.timings": (1, 10**6),
+    "train.accumulate": (1, 2**16),
+    "train.powersgd_rank": (1, 1024),
+    "data.steps": (1, 10**9),
     "data.epochs": (1, 10**6),
     "data.batch_size": (1, 2**20),
     "train.steps": (1, 10**9),
@@ -49,6 +59,11 @@ _CHOICES = {
     "cluster.address": ("auto", "public", "private"),
     "container.engine": ("auto", "docker", "podman"),
     "data.layout": LAYOUTS,
+    "data.like": ("cifar10", "imagenet", "text"),
+    "payload": ("train", "allreduce"),
+    "model.optimizer": ("sgd", "adamw"),
+    "train.precision": ("fp32", "fp16", "bf16"),
+    "train.compress": ("none", "fp16", "bf16", "powersgd"),
 }
 _MAY_BE_NONE = (
     "bw",
@@ -59,7 +74,6 @@ _MAY_BE_NONE = (
     "setup.requirements",
     "setup.scratch",
 )
-TRAINER_CHOICES = {"model.name": ("resnet50", "tiny_cnn"), "data.name": ("cifar10", "synthetic")}
 
 _SET_BY_LAUNCHER = re.compile(
     r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|ROLE_NAME"
@@ -69,9 +83,10 @@ _STEERS_TRAFFIC = re.compile(r"(GLOO|NCCL|TP)_SOCKET_IFNAME|NCCL_NET(_PLUGIN)?")
 _HOST = re.compile(r"(\w[\w.@-]*@)?\w[\w.-]*(:[0-9]{1,5})?", re.ASCII)
 
 
-def check_settings(settings: Settings, trains: bool) -> Settings:
+def check_settings(settings: Settings) -> Settings:
     """Return the settings with choices in lower case and `none` read as null, or refuse them."""
     settings = copy.deepcopy(settings)
+    settings.train.compress = settings.train.compress or "none"
     for key in _MAY_BE_NONE:
         if str(getattr(*_holder(settings, key))).strip().lower() in ("none", "null"):
             setattr(*_holder(settings, key), None)
@@ -79,7 +94,7 @@ def check_settings(settings: Settings, trains: bool) -> Settings:
         value = getattr(*_holder(settings, key))
         if value is not None and (math.isnan(value) or not low <= value <= high):
             raise Refusal(f"{key}={value} is out of range.\nWrite a number from {low:,} to {high:,}.")
-    for key, choices in {**_CHOICES, **(TRAINER_CHOICES if trains else {})}.items():
+    for key, choices in _CHOICES.items():
         value = str(getattr(*_holder(settings, key)) or "").strip().lower()
         if value not in choices:
             what = f"{key}={value} is not known.{suggest(value, choices)}" if value else f"{key} is not set."
@@ -90,9 +105,6 @@ def check_settings(settings: Settings, trains: bool) -> Settings:
     _check_network(settings)
     _check_variables(settings)
     check_provisioning(settings)
-    batch_size, least = settings.train.batch_size, settings.model.min_batch_size
-    if batch_size and batch_size < least and trains:
-        raise Refusal(f"train.batch_size={batch_size} is too small: {settings.model.name} needs {least} or more.")
     return settings
 
 

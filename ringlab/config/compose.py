@@ -1,9 +1,7 @@
 """Composes the config groups with Hydra, applies the overrides, and checks all of it against the schema."""
 
-import dataclasses
-import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,37 +9,29 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from ringlab.config.default_cluster import FILE_NAME, read_default_cluster
-from ringlab.config.files import ConfFolders, interpolation_advice
+from ringlab.config.files import ConfFolders
 from ringlab.config.groups import GROUPS, ROOT_CONFIG, check_choice
+from ringlab.config.keys import leaves, settings_from
 from ringlab.config.overrides import Override, parse_override
 from ringlab.config.schema import Composed, Settings
-from ringlab.errors import Refusal, suggest
+from ringlab.errors import Refusal
 
 _ENTRY = "ringlab_entry"
 _CHOSEN_CLUSTER = "Chosen cluster"  # No file can have this key, since theirs are put in lower case.
-_TYPE_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+Memo = dict[tuple[str, ...], dict[str, Any]]
 
 
-def _key_types(schema: type, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for field in dataclasses.fields(schema):
-        if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
-            yield from _key_types(field.type, f"{prefix}{field.name}.")
-        else:
-            yield prefix + field.name, field.type
-
-
-KEY_TYPES = dict(_key_types(Settings))
-_SECTIONS = {key.partition(".")[0] for key in KEY_TYPES if "." in key} | {"env"}
-
-
-def compose(arguments: Sequence[str], workdir: Path, command: Sequence[str] = ()) -> Composed:
+def compose(arguments: Sequence[str], workdir: Path, command: Sequence[str] = (), memo: Memo | None = None) -> Composed:
+    """Calls that share a `memo` read each selection of files only once."""
+    known = {} if memo is None else memo
     overrides = [parse_override(argument) for argument in arguments]
     choices = {o.key: check_choice(workdir, o.key, str(o.value)) for o in overrides if o.key in GROUPS}
-    typed = [leaf for o in overrides if o.key not in GROUPS for leaf in _leaves(o.key, o.value)]
+    typed = [leaf for o in overrides if o.key not in GROUPS for leaf in leaves(o.key, o.value)]
     # A script may have a conf/model/ or conf/data/ of its own, which is none of our business.
     dropped = [group for group in ("model", "data") if command and not choices.keys() & {"exp", group}]
     default = read_default_cluster(workdir)
@@ -49,7 +39,10 @@ def compose(arguments: Sequence[str], workdir: Path, command: Sequence[str] = ()
 
     def groups(**more: str) -> dict[str, Any]:
         selection = [f"{'+' if group == 'exp' else ''}{group}={name}" for group, name in (choices | more).items()]
-        return _compose_groups([*selection, *(f"~{group}" for group in dropped)], workdir, default_name)
+        selection += [f"~{group}" for group in dropped]
+        if (key := tuple(selection)) not in known:
+            known[key] = _compose_groups(selection, workdir, default_name)
+        return known[key]
 
     written = groups()
     cluster, saved = written[_CHOSEN_CLUSTER], []
@@ -79,13 +72,8 @@ def compose_for(kind: str, arguments: Sequence[str], workdir: Path) -> Composed:
 
 
 def _settings(written: dict[str, Any], saved: list[Override], typed: list[Override]) -> Settings:
-    config = OmegaConf.structured(Settings)
-    from_files = [leaf for key, value in written.items() if key != _CHOSEN_CLUSTER for leaf in _leaves(key, value)]
-    from_default = [leaf for override in saved for leaf in _leaves(override.key, override.value)]
-    for leaves, where in ((from_files, " (in a file under conf/)"), (from_default, f" (in {FILE_NAME})"), (typed, "")):
-        for leaf in leaves:
-            _assign(config, leaf, where)
-    return _resolve(config)
+    from_files = [Override(key, value) for key, value in written.items() if key != _CHOSEN_CLUSTER]
+    return settings_from((from_files, " (in a file under conf/)"), (saved, f" (in {FILE_NAME})"), (typed, ""))
 
 
 def _compose_groups(selection: list[str], workdir: Path, default_cluster: str) -> dict[str, Any]:
@@ -106,61 +94,3 @@ def _compose_groups(selection: list[str], workdir: Path, default_cluster: str) -
         raise Refusal(f"cannot compose the files under conf/:\n{reason}") from error
     chosen = written.pop("hydra")["runtime"]["choices"].get("cluster")
     return {**written, _CHOSEN_CLUSTER: check_choice(workdir, "cluster", chosen) if chosen else ""}
-
-
-def _leaves(key: str, value: Any) -> Iterator[Override]:
-    if key not in _SECTIONS:
-        yield Override(key, value)
-    elif isinstance(value, dict):
-        yield from (Override(f"{key}.{name}", item) for name, item in value.items())
-    elif value is not None:
-        raise Refusal(f"{key} is a section, and cannot be set to {value!r}.\n{_keys_near(key + '.')}")
-
-
-def _keys_near(key: str) -> str:
-    section, dot, _ = key.partition(".")
-    if section == "env":
-        return "Set a variable with +env.NAME=value."
-    if dot and section in _SECTIONS:
-        return f"{section} has: {', '.join(k.partition('.')[2] for k in KEY_TYPES if k.startswith(section + dot))}."
-    return "`orchestrate --help` lists the keys."
-
-
-def _assign(config: DictConfig, leaf: Override, where: str) -> None:
-    key, value = leaf.key, leaf.value
-    section, _, variable = key.partition(".")
-    if section == "env":
-        if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
-            raise Refusal(f"{variable!r} cannot be the name of an environment variable{where}.")
-        if value is None:
-            config.env.pop(variable, None)
-            return
-    elif key not in KEY_TYPES:
-        same_ending = [known for known in KEY_TYPES if known.endswith("." + key.rpartition(".")[2])]
-        hint = suggest(key, [*KEY_TYPES, *GROUPS]) or (f" Did you mean {same_ending[0]}?" if same_ending else "")
-        raise Refusal(f"there is no key called {key}{where}.{hint}\n{_keys_near(key)}")
-    wanted = KEY_TYPES.get(key, str)
-    if wanted == list[str] and isinstance(value, str):
-        if key == "command":
-            raise Refusal(f"command must be a list of arguments{where}.\nWrite it like [train.py, --lr, 0.1].")
-        value = [item.strip() for item in value.split(",")]
-    try:
-        OmegaConf.update(config, key, value, merge=False)
-    except GrammarParseError as error:
-        raise Refusal(interpolation_advice(key, value)) from error
-    except OmegaConfBaseException as error:
-        kind = next((word for t, word in _TYPE_WORDS.items() if wanted in (t, t | None)), "a list of names")
-        shown = "null" if value is None else "..." if section == "env" else value
-        raise Refusal(f"{key}={shown}{where} is not {kind}.") from error
-
-
-def _resolve(config: DictConfig) -> Settings:
-    written = cast(dict[str, Any], OmegaConf.to_container(config))
-    try:
-        return cast(Settings, OmegaConf.to_object(config))
-    except OmegaConfBaseException as error:
-        key = str(error.full_key)
-        values = {leaf.key: leaf.value for name, value in written.items() for leaf in _leaves(name, value)}
-        if isinstance(error, InterpolationResolutionError):
-            raise Refusal(interpolation_advice(key, values.get(key.partition("[")[0]))) from error
-        raise Refusal(f"{key} has no usable value: {str(error).splitlines()[0]}") from error

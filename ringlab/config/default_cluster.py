@@ -1,5 +1,6 @@
 """The visible file that makes a paid-for cluster the working directory's default, from `up` until `down`."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from ringlab.config.files import read_config
 from ringlab.config.overrides import Override
 from ringlab.config.schema import Composed
 from ringlab.errors import Refusal
+from ringlab.node.masking import is_secret_name
+from ringlab.node.urls import public_part
 
 FILE_NAME = "ringlab-cluster.yaml"
 
@@ -51,10 +54,18 @@ def read_default_cluster(workdir: Path) -> DefaultCluster | None:
     return DefaultCluster(cluster, hardware, [Override(key, value) for key, value in content.items()])
 
 
+def _is_secret(value: Any) -> bool:
+    """The file is shipped with the project, and is easily committed."""
+    words = [str(item) for item in (value if isinstance(value, list) else [value])]
+    return any(public_part(word) != word or any(map(is_secret_name, re.split("[=,]", word)[:-1])) for word in words)
+
+
 def default_cluster_text(composed: Composed, region: str, nodes: int) -> str:
     settings = composed.settings
     content: dict[str, Any] = {group: composed.choices[group] for group in ("hardware",) if group in composed.choices}
     content |= {"network.efa": True} if settings.network.efa else {}
-    content |= {key: value for key, value in composed.given.items() if key.startswith(_KEPT)}
-    content |= {"cluster.name": settings.cluster.name, "cluster.region": region, "cluster.nodes": nodes}
+    content |= {key: value for key, value in composed.given.items() if key.startswith(_KEPT) and not _is_secret(value)}
+    content |= {"cluster.name": settings.cluster.name, "cluster.region": region}
+    # A count that was never typed stays the config's to decide.
+    content |= {"cluster.nodes": nodes} if composed.given.keys() & {"nodes", "cluster.nodes"} else {}
     return _HEADER + yaml.safe_dump({"cluster": composed.cluster, **content}, sort_keys=False, allow_unicode=True)

@@ -40,22 +40,26 @@ def decode(data: bytes) -> str:
     return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
 
 
-def read_config(path: Path) -> tuple[dict[str, Any], str | None]:
-    """Return a file's content and the package that its header names."""
+def read_text_file(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise Refusal(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a config file.")
-        text = decode(data)
-        # Editors leave tabs at line ends, and a DOS end-of-file mark, where YAML allows neither.
-        text = re.sub(r"[ \t]+(?=[\r\n]|\Z)", "", text.rstrip("\x1a"))
-        content = _normalise(yaml.load(text, _TextLoader) or {}, [MAX_VALUES], path)
+        return decode(data).rstrip("\x1a")  # A DOS end-of-file mark.
     except OSError as error:
         raise Refusal(f"cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise Refusal(f"{path}, line {line}: this is not UTF-8.\nSave the file as UTF-8.") from error
+
+
+def read_config(path: Path) -> tuple[dict[str, Any], str | None]:
+    """Return a file's content and the package that its header names."""
+    # Editors leave tabs at line ends, where YAML allows none.
+    text = re.sub(r"[ \t]+(?=[\r\n]|\Z)", "", read_text_file(path))
+    try:
+        content = _normalise(yaml.load(text, _TextLoader) or {}, [MAX_VALUES], path)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         advice = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Check indents and quotes."
@@ -77,7 +81,10 @@ def _normalise(value: Any, budget: list[int], path: Path, keep_case: bool = Fals
         return [_normalise(item, budget, path) for item in value]
     if not isinstance(value, dict):
         return value
-    named = ((str(key) if keep_case else str(key).lower(), item) for key, item in value.items())
+    named = (
+        (str(key) if keep_case or str(key).lstrip("+").startswith("env.") else str(key).lower(), item)
+        for key, item in value.items()
+    )
     return {key: _normalise(item, budget, path, keep_case=key == "env") for key, item in named}
 
 

@@ -42,14 +42,15 @@ def _parse_structure(key: str, text: str) -> Any:
     except (HydraException, RecursionError):
         pass
     if text.startswith("["):
-        corrected = f"[{','.join(_quoted(item.strip()) for item in text.strip('[]').split(','))}]"
+        corrected = f"[{','.join(quoted(item.strip()) for item in text.strip('[]').split(','))}]"
     else:
-        corrected = _quoted(text)
+        corrected = quoted(text)
     raise Refusal(
         f"cannot read the value in {key}={text}\n"
         f"Close its brackets and quotes, or quote what is text: {shlex.quote(f'{key}={corrected}')}"
     )
 
 
-def _quoted(text: str) -> str:
-    return '"' + text.replace('"', '\\"') + '"'
+def quoted(text: str) -> str:
+    """Write text as one value in Hydra's grammar, where a backslash counts only before a quote."""
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda m: m[1] * 2 + ("\\" + m[2] if m[2] else ""), text) + '"'

@@ -7,8 +7,17 @@ from typing import Any
 @dataclass
 class ModelSettings:
     name: str | None = None
-    lr: float = 0.1  # For a global batch of 256.
+    architecture: str | None = None  # The name, unless it is given.
+    optimizer: str = "sgd"
+    lr: float = 0.1  # With SGD, for a global batch of 256.
+    weight_decay: float = 5e-4
     min_batch_size: int = 1
+    batch_size: int | None = None  # In place of the data set's.
+    # Of a GPT:
+    layers: int = 6
+    heads: int = 6
+    width: int = 384
+    context: int = 256
 
 
 @dataclass
@@ -24,7 +33,10 @@ class DataSettings:
     repo: str | None = None
     ref: str = "HEAD"
     source: str | None = None
+    file: str | None = None
+    like: str = "cifar10"  # The layout whose shape synthetic images take.
     epochs: int = 1
+    steps: int | None = None  # In place of epochs.
     batch_size: int = 64
 
 
@@ -35,12 +47,23 @@ class TrainSettings:
     batch_size: int | None = None
     lr: float | None = None
     momentum: float = 0.9
-    weight_decay: float = 5e-4
+    weight_decay: float | None = None
+    accumulate: int = 1
+    precision: str = "fp32"
+    compress: str | None = None
+    powersgd_rank: int = 2
+    bucket_size: str | None = None
     augment: bool = True
     seed: int = 0
     workers: int | None = None
     eval_samples: int | None = None
     save_model: bool | None = None
+
+
+@dataclass
+class AllreduceSettings:
+    sizes: list[str] = field(default_factory=lambda: ["4KiB", "64KiB", "256KiB", "1MiB", "4MiB", "16MiB", "64MiB"])
+    timings: int = 3
 
 
 @dataclass
@@ -63,6 +86,7 @@ class NetworkSettings:
     transport: str = "tcp"
     line_rate: str | None = None
     interface: str | None = None
+    preferred_interface: str | None = None
     subnet: str | None = None
     efa: bool = False
 
@@ -125,6 +149,7 @@ class Settings:
     nodes: int | None = None
     nproc: int | None = None
     bw: str | None = None
+    payload: str = "train"
     command: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     launcher: str = "fork"
@@ -138,6 +163,7 @@ class Settings:
     model: ModelSettings = field(default_factory=ModelSettings)
     data: DataSettings = field(default_factory=DataSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
+    allreduce: AllreduceSettings = field(default_factory=AllreduceSettings)
     hardware: HardwareSettings = field(default_factory=HardwareSettings)
     network: NetworkSettings = field(default_factory=NetworkSettings)
     cluster: ClusterSettings = field(default_factory=ClusterSettings)

@@ -12,8 +12,8 @@ from ringlab.control.snapshot import Snapshot
 from ringlab.errors import Refusal
 
 
-def pack_bundle(output: IO[bytes], snapshot: Snapshot | None) -> dict[str, str]:
-    """Write the bundle, and return the SHA-256 of each file that the ranks will find."""
+def pack_bundle(output: IO[bytes], snapshot: Snapshot | None, inputs: dict[str, str]) -> dict[str, str]:
+    """Write the bundle, and return the SHA-256 of each file that the ranks will find, `inputs` among them."""
     with tarfile.open(fileobj=output, mode="w:gz", compresslevel=1) as bundle:
         _add_file(bundle, PACKAGE / "node" / "sitehook.py", "runtime/sitecustomize.py")
         _add_package(bundle, PACKAGE / "node", "runtime/ringlab_node")
@@ -21,6 +21,7 @@ def pack_bundle(output: IO[bytes], snapshot: Snapshot | None) -> dict[str, str]:
             digests = _add_snapshot(bundle, snapshot)
         else:
             digests = _add_package(bundle, bundled_folder("payloads"), "code/payloads")
+        digests |= {name: _add_file(bundle, Path(path), f"code/{name}") for name, path in inputs.items()}
     output.flush()
     return {name.removeprefix("code/"): digest for name, digest in digests.items()}
 

@@ -9,9 +9,11 @@ from ringlab.data.checks import how_to_get
 from ringlab.errors import Refusal
 from ringlab.node.layouts import Found
 from ringlab.node.survey import Facts
-from ringlab.plan import Plan, Training
+from ringlab.plan import Plan
+from ringlab.workloads import Training
 
 _GPU_WORKERS = 2
+_DECODING_WORKERS = 8
 
 
 def gpu_share(plan: Plan, facts: Facts, index: int) -> list[dict[str, Any]]:
@@ -38,7 +40,7 @@ def _device(plan: Plan, facts: Facts, index: int) -> str:
 
 def fit_hardware(plan: Plan, facts: Sequence[Facts]) -> Plan:
     devices = [_device(plan, own, index) for index, own in enumerate(facts)]
-    if plan.training and len(set(devices)) > 1:
+    if not plan.code_dir and len(set(devices)) > 1:
         listed = ", ".join(f"{host} has {device}" for host, device in zip(plan.cluster.hosts, devices, strict=True))
         raise Refusal(f"the nodes differ: {listed}.\nUse like nodes, or hardware=cpu.")
     device = "cpu" if "cpu" in devices else devices[0]
@@ -49,7 +51,7 @@ def fit_hardware(plan: Plan, facts: Sequence[Facts]) -> Plan:
         plan = plan.noting(f"hardware={plan.hardware.name} has {plan.hardware.gpus} GPUs a node; these have {gpus}.")
     plan = _with_device(plan, device, 1 if device == "cpu" else gpus)
     if ranks_share_gpus(plan, facts):
-        who = "the trainer uses" if plan.training else "the script must use"
+        who = "the script must use" if plan.code_dir else "this run uses"
         plan = plan.noting(f"Ranks outnumber GPUs, so {who} Gloo and not NCCL (RINGLAB_BACKEND=gloo).")
     return plan
 
@@ -77,23 +79,30 @@ def _fit_training(plan: Plan, training: Training) -> Plan:
             cuts.append(f"batches of {train.batch_size}")
         if train.eval_samples is None and hardware.cpu_eval_samples is not None:
             train.eval_samples = hardware.cpu_eval_samples
-            cuts.append(f"{train.eval_samples} test images")
+            cuts.append(f"{train.eval_samples} test samples")
         plan = plan.noting(
             f"On CPUs, hardware={hardware.name} shortened this run to {', '.join(cuts)}. "
             "Set train.steps or train.epochs to choose its length."
         )
     _fill_defaults(train, training, plan, shortened=bool(cuts))
-    return dataclasses.replace(plan, training=dataclasses.replace(training, train=train, shortened=bool(cuts)))
+    return dataclasses.replace(
+        plan, training=dataclasses.replace(training, train=train, shortened=bool(cuts) or training.shortened)
+    )
 
 
 def _fill_defaults(train: TrainSettings, training: Training, plan: Plan, shortened: bool) -> None:
     if not (train.steps or train.epochs):
-        train.epochs = plan.data.epochs
-    train.batch_size = train.batch_size or plan.data.batch_size
+        train.steps, train.epochs = plan.data.steps, None if plan.data.steps else plan.data.epochs
+    train.batch_size = train.batch_size or training.model.batch_size or plan.data.batch_size
     if train.lr is None:
-        train.lr = training.model.lr * train.batch_size * (plan.world_size or 1) / 256
+        global_batch = train.batch_size * train.accumulate * (plan.world_size or 1)
+        train.lr = training.model.lr * (global_batch / 256 if training.model.optimizer == "sgd" else 1)
+    if train.weight_decay is None:
+        train.weight_decay = training.model.weight_decay
     if train.workers is None:
-        train.workers = 0 if plan.device == "cpu" else _GPU_WORKERS
+        train.workers = (
+            0 if plan.device == "cpu" else _DECODING_WORKERS if plan.data.layout == "imagenet" else _GPU_WORKERS
+        )
     if train.save_model is None:
         train.save_model = not (plan.synthetic or shortened)
 
@@ -104,5 +113,6 @@ def fit_data(plan: Plan, found: Found) -> Plan:
     if not (plan.training and found.absent and plan.cluster.kind == "local"):
         return plan
     plan = plan.noting(f"{data.name} is not in {data.root}, so this run uses SYNTHETIC data. {how_to_get(data)}")
-    synthetic = DataSettings("synthetic", data.root, epochs=data.epochs, batch_size=data.batch_size)
+    synthetic = DataSettings("synthetic", data.root, layout=data.layout, like=data.layout, batch_size=data.batch_size)
+    synthetic.epochs, synthetic.steps = data.epochs, data.steps
     return dataclasses.replace(plan, data=synthetic)

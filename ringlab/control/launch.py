@@ -15,10 +15,12 @@ import yaml
 from ringlab.archive.folder import RunFolder, check_writable, create_run, write_atomically
 from ringlab.archive.provenance import write_provenance
 from ringlab.archive.record import now_iso, planned_record, resolved_config
-from ringlab.archive.redaction import find_secrets
+from ringlab.archive.redaction import find_secrets, url_secrets
+from ringlab.archive.sources import keep_sources
 from ringlab.clusters.cluster import Nodes, in_parallel
 from ringlab.clusters.kinds import load_cluster, with_nodes_found
 from ringlab.control.bundle import pack_bundle
+from ringlab.control.payload_arguments import shipped_inputs
 from ringlab.control.preflight import Cleared, preflight
 from ringlab.control.snapshot import Snapshot, take_snapshot
 from ringlab.control.specs import node_specs
@@ -41,16 +43,17 @@ class Launch:
 
 
 def snapshot_for(plan: Plan) -> Snapshot | None:
-    if plan.training:
+    if not plan.code_dir:
         return None
     needed = [role.command.file for role in plan.roles if role.command.file and not os.path.isabs(role.command.file)]
     left_out = [Path(plan.archive_dir), Path(plan.cluster.work_dir)]
-    return take_snapshot(Path(plan.workdir), plan.snapshot_limit_bytes, left_out, needed)
+    return take_snapshot(Path(plan.code_dir), plan.snapshot_limit_bytes, left_out, needed)
 
 
 def plan_secrets(plan: Plan) -> list[str]:
     arguments = [argument for role in plan.roles for argument in role.command.argv]
-    return find_secrets(plan.env, arguments + (plan.container.args if plan.container else []))
+    arguments += plan.container.args if plan.container else []
+    return find_secrets(plan.env, arguments) + url_secrets(plan.config)
 
 
 @contextlib.contextmanager
@@ -61,7 +64,7 @@ def prepare(plan: Plan, arguments: Sequence[str], origin_seconds: float) -> Iter
     snapshot = snapshot_for(plan)
     plan = with_nodes_found(plan)
     with Nodes(load_cluster(plan.cluster)) as nodes, tempfile.TemporaryFile() as bundle:
-        digests = pack_bundle(bundle, snapshot)
+        digests = pack_bundle(bundle, snapshot, shipped_inputs(plan))
         cleared = preflight(plan, nodes, snapshot.size_bytes if snapshot else 0)
         plan, secrets = cleared.plan, plan_secrets(plan)
         record = planned_record(plan, secrets)
@@ -74,8 +77,10 @@ def prepare(plan: Plan, arguments: Sequence[str], origin_seconds: float) -> Iter
         paths = [f"{site.work_dir}/{stem}-{index}" for index, site in enumerate(cleared.sites)]
         with run.try_lock():
             Whereabouts(plan.cluster, paths).save(run)
-            write_provenance(run, Path(plan.workdir), arguments, secrets)
+            write_provenance(run, Path(plan.workdir), None if plan.rerun_of else plan.code_dir, arguments, secrets)
             _describe(run, cleared, digests, secrets)
+            if snapshot:
+                keep_sources(run, snapshot.root, snapshot.names, plan.roles[0].command.file, secrets)
             run.write({**record, "id": run.id, "status": "running", "started_at": now_iso()})
             yield Launch(run, cleared, nodes, lambda: _start(run, cleared, nodes, paths, bundle, journal))
 

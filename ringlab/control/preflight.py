@@ -1,6 +1,7 @@
 """Looks at every node before anything starts, and reports all that is wrong at once."""
 
 import dataclasses
+import functools
 import os
 import tempfile
 import time
@@ -56,11 +57,17 @@ def preview(plan: Plan) -> Plan:
     plan = _with_local_data(plan)
     if plan.hardware.gpus is not None or plan.container:
         return assume_hardware(plan)
-    return fit_hardware(plan, [survey.survey(plan.python, plan.env)] * plan.nodes)
+    return fit_hardware(plan, [_this_machine(plan.python, tuple(plan.env.items()))] * plan.nodes)
+
+
+@functools.cache
+def _this_machine(python: str, env: tuple[tuple[str, str], ...]) -> Facts:
+    """A sweep's dry run asks for each of its cells."""
+    return survey.survey(python, dict(env))
 
 
 def _with_local_data(plan: Plan) -> Plan:
-    if plan.cluster.kind != "local" or not plan.training or plan.synthetic:
+    if plan.cluster.kind != "local" or not plan.training or not data_checks.has_files(plan.data):
         return plan
     return fit_data(plan, layouts.examine(data_checks.wanted(plan.data), thorough=False))
 
@@ -119,7 +126,7 @@ def _inspect(plan: Plan, nodes: Nodes, index: int, need_bytes: int) -> _Inspecti
         if index not in role.nodes or plan.container:
             continue
         if command.file and os.path.isabs(command.file) and not agent.call("has_file", path=command.file):
-            found.problems.append(f"{command.file} does not exist.\nOnly what is under {plan.workdir} is shipped.")
+            found.problems.append(f"{command.file} does not exist.\nOnly what is under {plan.code_dir} is shipped.")
         on_path = not command.is_python and not command.file
         if on_path and not agent.call("find_program", name=command.argv[0], python=python, env=plan.env):
             found.problems.append(f"there is no command called {command.argv[0]!r} on its PATH.")
@@ -162,6 +169,8 @@ def software_problems(plan: Plan, facts: Facts) -> list[str]:
         return [f"{where} is too old: in a container, ringlab needs 3.9 or later."]
     missing = ["torch"] * (any(command.needs_torch for command in commands) and not python["torch"])
     missing += ["numpy"] * (plan.training is not None and not python["numpy"])
+    decodes = plan.training is not None and plan.data.layout == "imagenet" and not plan.synthetic
+    missing += ["pillow"] * (decodes and not python["pillow"])
     install = "Use an image that has it" if plan.container else "Install it with `orchestrate up`"
     advice = f"{install}, or name another interpreter with {key}=PATH; conda and modules are not loaded for us."
     return [f"{where} has no {name}.\n{advice}" for name in missing]
@@ -190,7 +199,7 @@ def _lifetime_notes(plan: Plan) -> list[str]:
     if plan.timeout_seconds and plan.timeout_seconds <= left_seconds:
         return []
     risk = "before this run's timeout, so it would OUTLAST them" if plan.timeout_seconds else "with any run on them"
-    return [f"{ends}, {risk}. Extend that with: orchestrate up cluster.lifetime=LONGER"]
+    return [f"{ends}, {risk}. Extend that with: orchestrate up --no-setup cluster.lifetime=LONGER"]
 
 
 def _refusal(plan: Plan, problems: list[tuple[int, str]]) -> Refusal:

@@ -1,13 +1,13 @@
 """Divides a cleared plan into what each node's supervisor is told."""
 
-import dataclasses
 import os
 import secrets as random_secrets
 
 from ringlab.control.fitting import gpu_share, ranks_share_gpus
+from ringlab.control.payload_arguments import payload_arguments
 from ringlab.control.preflight import Cleared, Site, container_of, has_python_3_9
 from ringlab.node.spec import NodeSpec, RoleSpec
-from ringlab.plan import Plan, Role, Training
+from ringlab.plan import Plan, Role
 
 _VISIBLE_DEVICES = {"rocm": "HIP_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
 
@@ -59,8 +59,7 @@ def _role_spec(cleared: Cleared, role: Role, index: int) -> RoleSpec:
     if command.is_python:
         assert site.facts.python
         argv.insert(0, site.facts.python["command"])
-    if plan.training:
-        argv += _trainer_arguments(plan, plan.training, site)
+    argv += payload_arguments(plan, site.data_path)
     reason = plan.spawn_reason(role) or _node_spawn_reason(site)
     assert role.nproc
     return RoleSpec(
@@ -88,12 +87,6 @@ def _node_spawn_reason(site: Site) -> str | None:
     if not python["reads_pythonpath"] or not has_python_3_9(site.facts):
         return f"{python['command']} does not load the start-up hook"
     return None
-
-
-def _trainer_arguments(plan: Plan, training: Training, site: Site) -> list[str]:
-    options = {"model": training.model.name, "data": plan.data.name, "data_path": site.data_path}
-    options |= {"device": plan.device, **dataclasses.asdict(training.train)}
-    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
 
 
 def _threads(plan: Plan, sites: list[Site], site: Site) -> int:

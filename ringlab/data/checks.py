@@ -14,7 +14,8 @@ PATIENCE_SECONDS = 900
 
 
 def has_files(data: DataSettings) -> bool:
-    return data.name not in (None, "synthetic")
+    """Whether the nodes must hold it. A text in data.file travels with the run."""
+    return data.name not in (None, "synthetic") and not data.file
 
 
 def wanted(data: DataSettings) -> Wanted:

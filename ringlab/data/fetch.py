@@ -37,7 +37,9 @@ def stage(agent: Agent, data: DataSettings, source: Source, replace: bool, tick:
             call_with_progress(agent, "download", tick, url=source.url, checksum=source.checksum)
         else:
             _send(agent, source, tick)
-        return Staged(fetched=True, **call_with_progress(agent, "finish_staging", tick))
+        return Staged(
+            fetched=True, **call_with_progress(agent, "finish_staging", tick, unpacked=isinstance(source, Download))
+        )
     finally:
         if agent.open:
             agent.call("end_staging")

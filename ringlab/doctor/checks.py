@@ -124,5 +124,5 @@ def lifetime(agent: Agent) -> Check:
     left_seconds = max(0, deadline - time.time())
     detail = f"it terminates itself in {describe_duration(left_seconds)}, at {describe_moment(deadline)}"
     if left_seconds < _SHORT_LIFE_SECONDS:
-        return Check("lifetime", "warn", detail, "Extend that with: orchestrate up cluster.lifetime=LONGER")
+        return Check("lifetime", "warn", detail, "Extend that with: orchestrate up --no-setup cluster.lifetime=LONGER")
     return Check("lifetime", "ok", detail)

@@ -49,9 +49,10 @@ class NodeConnector(BaseConnector):
 
     def connect(self) -> None:
         from ringlab.clusters.ssh.connection import log_in
-        from ringlab.infra.inventory import target_of
+        from ringlab.infra.inventory import await_boot, target_of
 
         try:
+            await_boot(self.host.name)
             self._login = log_in(target_of(self.host.name))
         except RinglabError as error:
             raise ConnectError(str(error)) from error

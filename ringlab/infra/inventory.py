@@ -13,6 +13,7 @@ from pyinfra import logger
 from pyinfra.api.state import State, StateStage
 from pyinfra.context import ctx_state
 
+from ringlab.clusters.ec2.apply import await_logins
 from ringlab.clusters.ec2.cluster import Ec2Cluster
 from ringlab.clusters.kinds import with_nodes_found
 from ringlab.clusters.ssh import SshCluster
@@ -89,6 +90,14 @@ def target_of(host_name: str) -> Target:
     if _cluster and name in cluster.hosts:
         return _cluster.target(cluster.hosts.index(name))
     return resolve_target(name, cluster.ssh_config)
+
+
+def await_boot(host_name: str) -> None:
+    """An EC2 node counts as running some minutes before it takes logins."""
+    name, hosts = host_name.removeprefix(_PREFIX), described().plan.cluster.hosts
+    if isinstance(_cluster, Ec2Cluster) and name in hosts:
+        config, address = _cluster.login(hosts.index(name))
+        await_logins(config, [address], _cluster.instance(hosts.index(name)).started_at)
 
 
 def fail_if_left_unfinished() -> None:

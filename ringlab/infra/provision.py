@@ -1,5 +1,6 @@
 """Brings an EC2 cluster up and down. `orchestrate` and deploys/ec2.py both come through here."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -7,8 +8,10 @@ from ringlab.archive.folder import Record, RunFolder, write_atomically
 from ringlab.clusters.ec2.account import Account
 from ringlab.clusters.ec2.apply import apply_changes, await_logins
 from ringlab.clusters.ec2.changes import Changes
+from ringlab.clusters.ec2.firewall import admit_caller
 from ringlab.clusters.ec2.instances import live_instances
 from ringlab.clusters.ec2.logins import write_ssh_config
+from ringlab.clusters.ec2.placement import find_subnet
 from ringlab.clusters.ec2.teardown import Holdings, tear_down
 from ringlab.config.default_cluster import FILE_NAME, default_cluster_text, read_default_cluster
 from ringlab.config.schema import Composed
@@ -34,21 +37,38 @@ def runs_on(plan: Plan, account: Account, ids: list[str] | None = None) -> list[
     ]
 
 
+def _collect(account: Account, plan: Plan, runs: list[RunFolder], say: Say) -> None:
+    assert plan.cluster.ec2
+    # This machine may have moved to another network since `up` let it in.
+    if runs and (instances := live_instances(account)):
+        try:
+            admit_caller(account, plan.cluster.ec2, find_subnet(account, str(instances[0].subnet_id)))
+        except RinglabError as error:
+            say(f"Cannot make sure that SSH from here is allowed: {str(error).splitlines()[0]}")
+    stop_and_collect(runs, say)
+
+
 def bring_up(account: Account, changes: Changes, composed: Composed, plan: Plan, say: Say) -> None:
     losing = [run for run, _ in runs_on(plan, account, [instance.id for instance in changes.surplus])]
-    stop_and_collect(losing, say)
-    if changes.steps:
-        apply_changes(account, changes, plan.cluster.ssh_config, say)
+    _collect(account, plan, losing, say)
+    try:
+        if changes.steps:
+            apply_changes(account, changes, plan.cluster.ssh_config, say)
+    except BaseException:
+        # Nodes may be billed by now, and a plain `up` or `down` has to find them.
+        with contextlib.suppress(RinglabError):
+            if len(live_instances(account)) > len(changes.kept + changes.surplus):
+                make_default(account, composed, plan, say)
+                say("Nodes are running: `orchestrate up` goes on, and `orchestrate down` ends them.")
+        raise
     close_books(losing)
     make_default(account, composed, plan, say)
 
 
 def default_file_change(account: Account, composed: Composed, plan: Plan) -> str | None:
     """Return what the default cluster's file should hold, unless it already does."""
-    text, path = (
-        default_cluster_text(composed, account.region, len(live_instances(account))),
-        Path(plan.workdir, FILE_NAME),
-    )
+    text = default_cluster_text(composed, account.region, len(live_instances(account)))
+    path = Path(plan.workdir, FILE_NAME)
     return None if path.is_file() and path.read_bytes() == text.encode() else text
 
 
@@ -73,7 +93,7 @@ def bring_down(account: Account, holdings: Holdings, plan: Plan, collect: bool, 
     runs = [run for run, _ in runs_on(plan, account)]
     if collect:
         try:
-            stop_and_collect(runs, say)
+            _collect(account, plan, runs, say)
         except RinglabError as error:
             raise RinglabError(
                 f"{error}\nThe nodes are STILL RUNNING. To give up those files, add --no-collect."
@@ -88,9 +108,7 @@ def bring_down(account: Account, holdings: Holdings, plan: Plan, collect: bool, 
 
 def _forget_default(account: Account, workdir: Path, say: Say) -> None:
     default = read_default_cluster(workdir)
-    if default and (default.value("cluster.name"), default.value("cluster.region")) == (
-        account.cluster_name,
-        account.region,
-    ):
+    named = default and (default.value("cluster.name"), default.value("cluster.region"))
+    if named == (account.cluster_name, account.region):
         (workdir / FILE_NAME).unlink()
         say(f"Removed {FILE_NAME}, so this folder has its usual default cluster again.")

@@ -76,7 +76,11 @@ def prepare(
     engine, kind, rootless = _find_engine(engines)
     options = ["--network=host", "--ipc=host", "--log-driver=none", *map(_users_mount, mounts)]
     if os.path.isdir(data := data_path(data_root)):
-        options.append(bind(os.path.realpath(data), data))
+        # A data set may be a link to another disk, which has to lead there in the container too.
+        links = [entry.path for entry in os.scandir(data) if entry.is_symlink() and entry.is_dir()]
+        targets = {os.path.normpath(os.path.join(data, os.readlink(link))): link for link in links}
+        outside = {target: link for target, link in targets.items() if not target.startswith(data.rstrip("/") + "/")}
+        options += [bind(os.path.realpath(source), target) for target, source in {data: data, **outside}.items()]
     # Without a daemon's root behind it, the container's root is already the user, who must own what ranks write.
     options += ["--user=0:0" if rootless else f"--user={os.getuid()}:{os.getgid()}", "--env=USER=ringlab"]
     options += ["--security-opt=label=disable"]  # SELinux would hide the mounts.

@@ -54,8 +54,8 @@ class DataRequests:
 
         return why_unreachable(url)
 
-    def finish_staging(self) -> dict[str, Any]:
-        return {"replaced": self._staging.finish(self._tick), "path": str(self._staging.target)}
+    def finish_staging(self, unpacked: bool) -> dict[str, Any]:
+        return {"replaced": self._staging.finish(unpacked, self._tick), "path": str(self._staging.target)}
 
     def discard_staging(self) -> None:
         self._staging.discard()

@@ -18,7 +18,7 @@ from typing import IO
 
 from .wire import CHUNK_BYTES
 
-LAYOUTS = ("files", "cifar10", "imagenet")
+LAYOUTS = ("files", "cifar10", "imagenet", "text")
 ARCHIVE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -57,13 +57,12 @@ class _Wrong(Exception):
 
 def locate(wanted: Wanted) -> Path:
     """Return the set's folder under the root, or the root itself if that is the set."""
-    base = wanted.base
-    signs = wanted.files[:1] or ["train"] * (wanted.layout == "imagenet")
-    return (
-        base
-        if not (base / wanted.folder).exists() and any((base / s).exists() for s in signs)
-        else base / wanted.folder
-    )
+    base, own = wanted.base, wanted.base / wanted.folder
+    if wanted.layout == "imagenet":
+        is_the_set = (base / "train").is_dir() and ((base / "val").is_dir() or (base / "validation").is_dir())
+    else:
+        is_the_set = any((base / name).exists() for name in wanted.files[:1])
+    return base if is_the_set and not own.exists() else own
 
 
 def examine(wanted: Wanted, thorough: bool, tick: Callable[[int, int], None] = lambda *_: None) -> Found:

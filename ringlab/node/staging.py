@@ -24,7 +24,7 @@ class Staging:
 
     def __init__(self, wanted: Wanted, source_id: str, tick: Tick) -> None:
         self.wanted = wanted
-        self.target = layouts.locate(wanted)
+        self.target = wanted.base / wanted.folder  # Never the root itself, which may hold other things.
         self._workshop = self.target.with_name(f".{self.target.name}.partial")
         self.folder = self._workshop / source_id
         self.tree = self.folder / "tree"
@@ -86,9 +86,9 @@ class Staging:
                 file.write(data[start : start + length])
             start += length
 
-    def finish(self, tick: Tick) -> str | None:
+    def finish(self, unpacked: bool, tick: Tick) -> str | None:
         """Check all of the new set and move it into place. Return where what was there has gone, if anything was."""
-        whole = self._find_set()
+        whole = self._find_set() if unpacked else self.tree
         found = layouts.examine_folder(self.wanted, whole, True, lambda done, total: tick("checking", done, total))
         if found.problem:
             self.discard()
@@ -105,12 +105,14 @@ class Staging:
         return None if kept is None else str(kept)
 
     def _find_set(self) -> Path:
-        """An archive or a repository may hold the set at its top, or wrapped in folders."""
+        """An archive may wrap the set in folders. Only a folder that stands alone is taken for a wrapper."""
         path = self.tree
-        while not (path / self.wanted.folder).is_dir():
+        while True:
             inside = [entry for entry in path.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
-            is_content = any((path / name).exists() for name in (*self.wanted.files, "train"))
+            is_content = path.name == self.wanted.folder or any((path / name).exists() for name in self.wanted.files)
+            # Of a set whose layout we know, we also know that a README beside it is no part.
+            if not is_content and self.wanted.layout != "files" and (path / self.wanted.folder).is_dir():
+                return path / self.wanted.folder
             if is_content or len(inside) != 1 or not inside[0].is_dir():
                 return path
             path = inside[0]
-        return path / self.wanted.folder

@@ -33,6 +33,7 @@ import importlib.util, json, os
 facts = {"executable": sys.executable, "version": sys.version.split()[0], "torch": None, "build": "cpu"}
 facts["reads_pythonpath"] = "/ringlab-marker" in sys.path
 facts["numpy"] = importlib.util.find_spec("numpy") is not None
+facts["pillow"] = importlib.util.find_spec("PIL") is not None
 spec = importlib.util.find_spec("torch")
 if spec and spec.origin:
     about = {}

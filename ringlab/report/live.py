@@ -102,7 +102,8 @@ class LiveView:
         if end > self._deadline:
             self._terminal.note(
                 f"At this pace the run ends at {describe_moment(end)}, and would OUTLAST the nodes, which were to end "
-                f"at {describe_moment(self._deadline)}. Extend that with: orchestrate up cluster.lifetime=LONGER"
+                f"at {describe_moment(self._deadline)}. "
+                "Extend that with: orchestrate up --no-setup cluster.lifetime=LONGER"
             )
             self._deadline = None
 

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from ringlab.archive.folder import Record, RunFolder
-from ringlab.config.units import describe_duration, describe_rate, format_rate
+from ringlab.config.units import describe_duration, describe_rate, describe_size, format_rate
 from ringlab.report.terminal import Terminal
 
 _STATUS_STYLES = {"succeeded": "good", "failed": "bad", "timed_out": "bad"}
@@ -25,7 +25,7 @@ def reference(run: RunFolder) -> str:
     return run.id if run.path.parent == Path.cwd() / "log_archives" else shlex.quote(short_path(run.path))
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     more = len(names) - _MAX_NAMED
     return ", ".join(names[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
 
@@ -39,7 +39,7 @@ def headline(record: Record) -> str:
     nproc, cap = record["roles"][0]["nproc"], record["bandwidth"]["requested_bps"]
     size = f"{count(record['nodes'], 'node')} x {count(nproc, 'rank') if nproc else 'one rank per GPU'}"
     local = "namespaces on this machine" if record["isolated"] else "loopback on this machine"
-    where = local if record["cluster"] == "local" else _some(record["hosts"])
+    where = local if record["cluster"] == "local" else some(record["hosts"])
     if ec2 := record.get("ec2"):
         hosts = "" if record["status"] == "planned" else f": {where}"
         where = f"{ec2['name']} in {ec2['region'] or 'the default region'}{hosts}"
@@ -55,7 +55,10 @@ def opening_notes(record: Record) -> list[str]:
 
 def plan_lines(record: Record, shipped: str, archive_dir: Path) -> list[str]:
     rows = [("command", shlex.join(role["command"])) for role in record["roles"] if not record["workload"]]
-    if work := record["workload"]:
+    work = record["workload"] or {}
+    if work.get("payload") == "allreduce":
+        rows.append(("all-reduce", ", ".join(map(describe_size, work["sizes_bytes"]))))
+    if work.get("payload") == "train":
         lengths = [count(work[key], key[:-1]) for key in ("steps", "epochs") if work[key]]
         length = " or ".join(lengths) or "its usual length (a few steps on CPUs)"
         batches = f", batches of {work['batch_size']} per rank" if work["batch_size"] else ""
@@ -82,10 +85,10 @@ def node_lines(hardware: list[dict[str, object]]) -> list[str]:
         if isinstance(python, dict):
             software = f"Python {python['version']}, " + (f"torch {python['torch']}" if python["torch"] else "no torch")
         by_software.setdefault(software, []).append(f"{node['host']} ({node['interface']} {node['address']})")
-    return [f"  {_some(names)}: {software}" for software, names in by_software.items()]
+    return [f"  {some(names)}: {software}" for software, names in by_software.items()]
 
 
-def _labels(record: Record) -> list[str]:
+def run_labels(record: Record) -> list[str]:
     """Return what a reader must know wherever this run's speed is shown."""
     unapplied = record["bandwidth"]["not_applied_reason"]
     return ["synthetic data"] * (record["data"] == "synthetic") + ["cap not applied"] * bool(unapplied)
@@ -104,17 +107,26 @@ def _network(record: Record) -> str:
     return f"{text}; the {format_rate(cap)} cap is not yet in place" if cap else f"{text}, no cap"
 
 
-def _measurements(record: Record) -> list[tuple[str, str]]:
+def measurement_rows(record: Record) -> list[tuple[str, str]]:
     steps, startup, results, rows = record["steps"], record["startup"], record["results"], []
-    labels = f" ({', '.join(_labels(record))})" if _labels(record) else ""
+    labels = f" ({', '.join(run_labels(record))})" if run_labels(record) else ""
     if steps["count"]:
         rate, warmup = steps["samples_per_second"], steps["warmup_steps"]
         rows.append(("throughput", f"{rate:,.1f} samples/s{labels}" if rate else "unknown: no batch size was seen"))
         basis = f"median of {count(steps['count'] - warmup, 'step')} after {warmup} of warm-up"
         rows.append(("step time", f"{describe_duration(steps['median_seconds'])}, {basis}{'' if rate else labels}"))
-    if results and results["test_accuracy"] is not None:
+    if results and results.get("test_accuracy") is not None:
         noise = " (synthetic data: it means nothing)" if record["data"] == "synthetic" else ""
-        rows.append(("accuracy", f"{results['test_accuracy']:.1%} on {results['test_samples']:,} test images{noise}"))
+        rows.append(
+            (
+                "accuracy",
+                f"{results['test_accuracy']:.1%} on {results['test_samples']:,} test {results['test_unit']}{noise}",
+            )
+        )
+    if results and results.get("allreduce"):
+        largest = results["allreduce"][-1]
+        rates = f"bus {describe_rate(largest['bus_bps'])}, algorithm {describe_rate(largest['algorithm_bps'])}"
+        rows.append(("all-reduce", f"{describe_size(largest['size_bytes'])}: {rates}{labels}"))
     rows.append(("network", _network(record)))
     if startup["phases"]:
         phases = ", ".join(f"{name.replace('_', ' ')} {seconds:.1f}" for name, seconds in startup["phases"].items())
@@ -127,7 +139,7 @@ def _measurements(record: Record) -> list[tuple[str, str]]:
 def _failure_lines(run: RunFolder, failure: Record) -> list[str]:
     lines = [f"  | {line}" for line in failure.get("evidence", [])]
     if echoes := failure.get("echoes"):
-        lines.append(f"  Then {_some(echoes)} lost the connection to it.")
+        lines.append(f"  Then {some(echoes)} lost the connection to it.")
     lines += [f"  {advice}" for advice in failure.get("advice", [])]
     if failure["rank"] is not None:
         lines.append(f"  Log: orchestrate logs {reference(run)} --rank {failure['rank']}")
@@ -143,13 +155,13 @@ def summary_lines(terminal: Terminal, run: RunFolder, record: Record) -> list[st
     else:
         seconds = record["duration_seconds"]
         lines = [verdict + (f" after {describe_duration(seconds)}" if seconds else "")]
-    rows = _measurements(record)
+    rows = measurement_rows(record)
     for index in range(record["nodes"]):
         if (written := run.node(index) / "outputs" / "workdir").exists():
             rows.append(("files", f"what the ranks wrote beside their script is in {short_path(written)}"))
             break
     if record["uncollected"]:
-        nodes = _some([str(index) for index in record["uncollected"]])
+        nodes = some([str(index) for index in record["uncollected"]])
         rows.append(
             (
                 "incomplete",
@@ -165,7 +177,7 @@ def listing_lines(records: list[Record]) -> list[str]:
         seconds, rate = record["steps"]["median_seconds"], record["steps"]["samples_per_second"]
         size = str(record["nodes"]), str(record["world_size"])
         speed = describe_duration(seconds) if seconds else "-", f"{rate:,.1f}" if rate else "-"
-        labels = _labels(record) + ["incomplete"] * bool(record["uncollected"])
+        labels = run_labels(record) + ["incomplete"] * bool(record["uncollected"])
         rows.append((record["id"], record["status"], record["cluster"], *size, *speed, ", ".join(labels)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

@@ -51,12 +51,15 @@ def test_two_nodes_train_in_containers_under_the_cap(ssh, engine, small_cifar):
 def test_a_script_finds_its_code_data_and_variables_and_its_error_is_shown(ssh, engine):
     for node in ssh.nodes:
         (node.home / "data").mkdir()
-        (node.home / "data/note").write_text("from the node")
+        (node.home / "data/set").symlink_to(f"{node.folder}/state/ringlab")
+        (node.folder / "state/ringlab").mkdir()
+        (node.folder / "state/ringlab/note").write_text("from the node")
     ssh.write(
         "look.py",
         """
         import os, pathlib, time
-        seen = [os.listdir("/in-the-image"), pathlib.Path("~/data/note").expanduser().read_text(), os.environ["WORD"]]
+        note = pathlib.Path("~/data/set/note").expanduser().read_text()
+        seen = [os.listdir("/in-the-image"), note, os.environ["WORD"]]
         pathlib.Path(os.environ["RINGLAB_OUTPUT_DIR"], "seen").write_text(repr(seen))
         time.sleep(200 if os.environ["RANK"] == "0" else 1)
         raise ValueError("its own error")

@@ -81,6 +81,16 @@ def test_nodes_that_differ_are_named_and_replacing_loses_nothing(ssh, small_cifa
     assert [contents(kept) for kept in odd.parent.glob("*.replaced-*")] == [before]
 
 
+def test_a_folder_arrives_as_it_is_and_the_root_is_never_set_aside(project):
+    project.write("conf/data/wiki.yaml", "name: wiki\nsource: source")
+    project.write("source/shards/0.bin", "zero")
+    project.type("data", "fetch", "wiki")
+    assert contents(project.home / "data") == {"wiki/shards/0.bin": b"zero"}
+    inside = ("data.root=~/data/wiki/shards", "data.files=0.bin", "data.source=source/shards", "--replace")
+    project.type("data", "fetch", "wiki", *inside)
+    assert set(contents(project.home / "data")) == {"wiki/shards/0.bin", "wiki/shards/wiki/0.bin"}
+
+
 class Server(http.server.ThreadingHTTPServer):
     """Serves one archive. Until `go_on` is set, it stalls half way."""
 

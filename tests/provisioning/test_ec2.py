@@ -95,6 +95,23 @@ def test_an_interrupted_up_is_finished_by_the_next(ssh, aws, action):
     assert [aws.changes().count(made) for made in ("CreateSecurityGroup", "CreatePlacementGroup")] == [1, 1]
 
 
+def test_nodes_of_an_up_that_failed_late_are_found_by_a_plain_down(ssh, aws):
+    aws.reset(public=True)
+    aws.fail([{"Action": "AllocateAddress"}, "AddressLimitExceeded"])
+    said = ssh.type("up", "cluster.name=other", "hardware=p4d", "network=efa", "nodes=1", *QUICKLY, status=1)
+    assert "Elastic IP" in said.stderr
+    assert "cluster.name=other cluster.region=us-east-1" in ssh.type("down", "cluster.name=ringlab").stdout
+    ssh.type("down", "--yes")
+    assert aws.running() == {}
+
+
+def test_down_lets_this_machine_in_before_it_collects(ssh, aws):
+    ssh.type("up", "cluster.ssh_cidr=198.18.9.0/24", *QUICKLY)
+    ssh.run("--detach", "--", ssh.add("brief.py"), "0")
+    ssh.type("down", "--yes", "cluster.ssh_cidr=[]")
+    assert aws.requests("AuthorizeSecurityGroupIngress")[-1]["IpPermissions.1.IpRanges.1.CidrIp"] == "198.18.1.254/32"
+
+
 def test_a_full_zone_gives_way_to_the_next(ssh, aws):
     aws.fail([{**LAUNCH, "Placement.AvailabilityZone": "us-east-1c"}, "InsufficientInstanceCapacity"])
     assert {i["zone"] for i in ssh.ask("up", *QUICKLY)["instances"]} == {"us-east-1d"}

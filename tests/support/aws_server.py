@@ -31,7 +31,7 @@ def next_address(subnet, instance):
 
 
 def give_public_address(interface):
-    if account["public"]:
+    if account["public"] and not account.get("several_cards"):
         interface.public_ip = interface.private_ip_address.replace("198.18.1.", "198.18.2.")
 
 
@@ -90,6 +90,8 @@ def application(request):
         )
     if "PlacementGroup" in action:
         return placement_reply(action, form)
+    if action == "RunInstances":
+        account["several_cards"] = "NetworkInterface.2.DeviceIndex" in form
     if action == "ImportKeyPair":
         with (folder / "authorized_keys").open("ab") as keys:
             keys.write(base64.b64decode(form["PublicKeyMaterial"]) + b"\n")

@@ -116,7 +116,7 @@ class Project:
     @property
     def archive(self):
         """The latest run's folder."""
-        return max((self.path / "log_archives").iterdir(), key=lambda run: (run / "cluster.json").stat().st_mtime)
+        return max(self.path.glob("log_archives/2*"), key=lambda run: (run / "cluster.json").stat().st_mtime)
 
     def log(self, rank):
         return next(self.archive.glob(f"nodes/*/rank{rank}.log")).read_text()

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from ringlab.archive.folder import create_run
-from ringlab.config.compose import KEY_TYPES
+from ringlab.config.keys import KEY_TYPES
 from tests.support.lab import CHECKOUT, run
 
 
@@ -18,12 +18,18 @@ from tests.support.lab import CHECKOUT, run
         ("bw=40", "error: bw=40 has no unit.\n  Write bw=40Gbit"),
         ("nodes=0", "error: nodes=0 is out of range.\n  Write a number from 1"),
         ("nodse=2", "error: there is no key called nodse. Did you mean nodes?"),
-        ("+exp=nope", "error: there is no experiment called 'nope'.\n  Choose from resnet50_cifar10, tiny_cifar10"),
+        ("+exp=nope", "error: there is no experiment called 'nope'.\n  Choose from allreduce, gpt_shakespeare"),
         ("stauts", "error: there is no command called 'stauts'. Did you mean status?"),
         ("--dryrun", "error: unrecognized arguments: --dryrun"),
         ("--", "error: nothing follows `--`"),
         ("-- no-such-program", "error: there is no command called 'no-such-program'"),
         ("archive_dir=/dev/null/x", "error: cannot write the archive"),
+        ("nodes=1,2", "error: nodes=1,2 is not a whole number.\n  To run each of several values, add -m."),
+        (
+            "-m nodes=1,0 bw=1G,2G",
+            "error: the sweep has cells that cannot run, so nothing was started.\n  nodes=0 bw=1G:",
+        ),
+        ("report", "error: there are no runs"),
         ("status", "error: there are no runs"),
     ],
 )
@@ -40,7 +46,7 @@ def test_a_traceback_only_with_debug(project):
 def test_help_lists_the_groups_and_their_choices(project):
     project.write("conf/cluster/mine.yml", "defaults: [ssh]")
     said = project.type("--help").stdout
-    assert re.search(r"\+exp= +resnet50_cifar10, tiny_cifar10\n", said)
+    assert re.search(r"\+exp= +allreduce, gpt_shakespeare, ", said)
     assert re.search(r"cluster= +aws, local, mine, ssh\n", said)
 
 
@@ -74,9 +80,10 @@ def test_runs_are_found_by_folder_id_or_part_and_a_damaged_one_is_skipped(projec
     assert "2 runs match" in project.ask("status", "sam", status=2)["error"]
 
 
-def test_the_controller_imports_no_torch():
-    modules = "ringlab.cli.run, ringlab.control.launch, ringlab.control.watch, ringlab.clusters.ssh"
-    assert run(sys.executable, "-c", f"import sys, {modules}; print('torch' in sys.modules)") == "False\n"
+def test_the_controller_imports_nothing_heavy_for_a_run():
+    modules = "ringlab.cli.run, ringlab.cli.sweeping, ringlab.clusters.ssh"
+    heavy = "{'torch', 'matplotlib', 'boto3', 'pyinfra'}"
+    assert run(sys.executable, "-c", f"import sys, {modules}; print({heavy} & set(sys.modules))") == "set()\n"
 
 
 def test_every_key_is_documented():

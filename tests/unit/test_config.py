@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from payloads.datasets import DATASETS
-from payloads.models import MODELS
-from ringlab.config.checks import TRAINER_CHOICES
-from ringlab.config.compose import KEY_TYPES, compose
+from payloads import models
+from ringlab import workloads
+from ringlab.config.compose import compose
 from ringlab.config.groups import GROUPS, config_files
+from ringlab.config.keys import KEY_TYPES
 from ringlab.errors import Refusal
 from ringlab.plan import make_plan
 
@@ -38,15 +38,12 @@ def test_the_main_job_is_plain_data(plan):
 def test_every_built_in_choice_makes_a_plan(plan, tmp_path):
     for group in GROUPS:
         for name in config_files(tmp_path, group):
-            command = ["true"] * (name == "imagenet")
-            assert plan(f"{group}={name}", *["cluster.hosts=a"] * (name == "ssh"), command=command).roles
+            needs = {"ssh": "cluster.hosts=a", "shakespeare": "model=gpt_small", "gpt": "data=shakespeare"}
+            assert plan(f"{group}={name}", needs.get(name.partition("_")[0], "probe=true")).roles
 
 
-def test_the_controller_and_the_trainer_know_the_same_names():
-    assert {key: set(names) for key, names in TRAINER_CHOICES.items()} == {
-        "model.name": set(MODELS),
-        "data.name": set(DATASETS),
-    }
+def test_the_controller_and_the_trainer_know_the_same_models():
+    assert set(workloads.ARCHITECTURES) == set(models.ARCHITECTURES)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +73,12 @@ def test_host_lists(plan, hosts):
         ("nodes=129", "128 nodes"),
         ("train.lr=nan", "out of range"),
         ("train.batch_size=1", "resnet50 needs 2"),
+        ("model=gpt_small", "learns text, and cifar10 is images"),
+        ("+exp=gpt_shakespeare model.heads=5", "cannot be divided"),
+        ("+exp=gpt_shakespeare data.file=absent.txt", "not a file that can be read"),
+        ("train.compress=fp8", "Choose from none, fp16, bf16, powersgd"),
+        ("train.bucket_size=25", "not a size"),
+        ("+exp=allreduce allreduce.sizes=1B", "from 4B"),
         ("launcher=frok", "Did you mean fork"),
         ("probe=maybe", "true or false"),
         ("bw=1Gbit network=rdma", "passes by tc"),

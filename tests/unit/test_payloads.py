@@ -13,17 +13,64 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from payloads import devices
+from payloads.datasets import load_data
 from payloads.datasets.cifar10 import load_cifar10
-from payloads.datasets.images import DataError, Images, TrainingOrder
+from payloads.datasets.images import Images
+from payloads.datasets.order import DataError, TrainingOrder
 from payloads.datasets.safe_pickle import load_fields
-from payloads.models import MODELS
-from payloads.train import lr_factor
+from payloads.learner import lr_factor
+from payloads.models import build_model
+from payloads.models.gpt import Shape
+from ringlab.config.compose import compose
+from ringlab.plan import make_plan
 from tests.support import cifar
 
 
-def test_resnet50_is_the_usual_one():
-    parameters = list(MODELS["resnet50"](1000).parameters())
-    assert (sum(p.numel() for p in parameters), len(parameters)) == (25_557_032, 161)
+@pytest.mark.parametrize(
+    ("name", "parameters", "tensors"),
+    [("resnet50", 25_557_032, 161), ("resnet101", 44_549_160, 314), ("vgg16", 138_365_992, 58)],
+)
+def test_the_vision_models_are_the_usual_ones(name, parameters, tensors):
+    with torch.device("meta"):
+        model = build_model(name, 1000, Shape())
+        assert [model(torch.zeros(2, 3, side, side)).shape for side in (32, 224)] == [(2, 1000)] * 2
+    assert (sum(p.numel() for p in model.parameters()), len(list(model.parameters()))) == (parameters, tensors)
+
+
+@pytest.mark.parametrize(
+    ("size", "parameters"), [("small", 10_646_784), ("medium", 302_106_624), ("large", 707_965_440)]
+)
+def test_the_gpts_have_their_sizes_without_the_position_table(tmp_path, size, parameters):
+    shape = make_plan(compose(["+exp=gpt_shakespeare", f"model=gpt_{size}"], tmp_path), tmp_path).training.shape
+    with torch.device("meta"):
+        model = build_model("gpt", 65, Shape(**shape))
+    assert sum(p.numel() for p in model.parameters()) - model.positions.numel() == parameters
+
+
+def test_a_gpt_cannot_see_ahead():
+    model, text = build_model("gpt", 5, Shape(2, 2, 8, 6)), torch.tensor([[1, 2, 3, 4, 0, 1], [1, 2, 3, 0, 0, 1]])
+    first, second = model(text)
+    assert [torch.allclose(a, b) for a, b in zip(first, second, strict=True)] == [True] * 3 + [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]
+)
+def test_a_text_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
+    (tmp_path / "text").write_bytes((f"abé{ending}" * 25).encode(encoding))
+    training, test = load_data("text", [tmp_path / "text"], context=4)
+    inputs, labels = training.__getitems__([(0, 0), (len(training) - 1, 0)])
+    assert (inputs[0].tolist(), labels[0].tolist()) == ([1, 2, 3, 0], [2, 3, 0, 1])
+    assert (training.classes, len(training), len(test)) == (4, 86, 2)
+
+
+@pytest.mark.parametrize(
+    ("layout", "shape", "classes"),
+    [("cifar10", (3, 32, 32), 10), ("imagenet", (3, 224, 224), 1000), ("text", (16,), 65)],
+)
+def test_synthetic_data_has_the_real_sets_shape(layout, shape, classes):
+    training, _ = load_data(layout, [], context=16)
+    assert (training.__getitems__([(len(training) - 1, 7)])[0].shape, training.classes) == ((1, *shape), classes)
 
 
 def test_cifar_planes_and_labels_land_where_they_should(tmp_path):
@@ -91,7 +138,7 @@ def test_ranks_get_equal_disjoint_shares_in_an_order_from_seed_and_epoch_alone()
 def test_augmentation_shifts_and_mirrors():
     pixels = torch.zeros(1, 3, 32, 32, dtype=torch.uint8)
     pixels[0, :, 10, 5] = 255
-    batch, _ = Images(pixels, torch.zeros(1), 10).__getitems__([(0, 0, 0, 0), (0, 2, -3, 0), (0, 0, 0, 1)])
+    batch, _ = Images(pixels, torch.zeros(1), 10).__getitems__([(0, 0), (0, 2 * (7 * 9 + 3)), (0, 1)])
     assert [divmod(int(image[0].argmax()), 32) for image in batch] == [(10, 5), (12, 2), (10, 26)]
 
 

@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ringlab.archive.record import resolved_config
 from ringlab.config.compose import compose, compose_for
 from ringlab.config.default_cluster import FILE_NAME, default_cluster_text
+from ringlab.control.launch import plan_secrets
 from ringlab.errors import Refusal
 from ringlab.infra.disks import INSTANCE_STORE, candidate_disks
 from ringlab.infra.gpus import driver_packages, read_pci, torch_build
@@ -111,6 +113,14 @@ def test_the_default_cluster_keeps_what_describes_the_nodes_and_not_the_run(afte
     assert (plan.hardware.gpus, plan.rate_bps) == (3, None)
     assert after_up("cluster=aws").cluster == plan.cluster
     assert (after_up("nodes=2").nodes, after_up("hardware=p5").hardware.gpus) == (2, 8)
+
+
+def test_the_default_cluster_keeps_no_secret_and_no_count_that_was_not_typed(tmp_path):
+    typed = ['container.args=["--env=API_KEY=hunter22"]', "setup.torch_index=https://me:hunter22@example.invalid"]
+    text = default_cluster_text(compose_for("aws", typed, tmp_path), "eu-west-1", 2)
+    assert ("hunter22" in text, "nodes" in text) == (False, False)
+    plan = make_plan(compose([*typed, "container.image=a"], tmp_path), tmp_path)
+    assert "hunter22" not in json.dumps(resolved_config(plan, plan_secrets(plan)))
 
 
 def test_the_default_cluster_gives_way(after_up, tmp_path):

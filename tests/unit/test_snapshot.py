@@ -76,7 +76,7 @@ def test_links_modes_and_empty_folders_arrive(tmp_path):
     for name, target in {"common.py": "../common.py", "data": "../sets", "alias": root / "lib"}.items():
         (root / name).symlink_to(target)
     with node.bundle.open("wb") as file:
-        pack_bundle(file, take_snapshot(root, 1 << 20, [], []))
+        pack_bundle(file, take_snapshot(root, 1 << 20, [], []), {})
     unpack(node)
 
     assert (node.code / "common.py").read_text() == "shared"

@@ -26,18 +26,20 @@ def apply_changes(account: Account, changes: Changes, users_config: str | None, 
     with _alone(account):
         if [i.id for i in live_instances(account)] != [i.id for i in changes.kept + changes.surplus]:
             raise Refusal("the cluster has changed since it was looked at.\nRun the command again.")
-        ids = [instance.id for instance in changes.kept]
+        group_id = ""
         if changes.rules_differ or changes.missing:
             group_id = firewall.ensure_group(account, changes.subnets[0].vpc_id, changes.ssh_ranges)
-            ids += _launch_missing(account, changes, group_id, say) if changes.missing else []
+        # The nodes that exist come first, so that a failed launch cannot cost them their longer life.
+        if changes.kept:
+            _revive(account, changes, users_config, say)
         if changes.surplus:
             account.call("terminate_instances", InstanceIds=[instance.id for instance in changes.surplus])
-        try:
-            _settle(account, changes, ids, users_config, say)
-        except RinglabError as error:
-            raise RinglabError(
-                f"{error}\nNodes are running: `orchestrate up` goes on, and `down` ends them."
-            ) from error
+        if changes.missing:
+            ids = _launch_missing(account, changes, group_id, say)
+            try:
+                _await_addresses(account, changes, ids)
+            except RinglabError as error:
+                raise RinglabError(str(error)) from error  # No longer a refusal: something has started.
 
 
 @contextlib.contextmanager
@@ -68,20 +70,24 @@ def _launch_missing(account: Account, changes: Changes, group_id: str, say: Call
     return ids
 
 
-def _settle(
-    account: Account, changes: Changes, ids: list[str], users_config: str | None, say: Callable[[str], None]
-) -> None:
+def _revive(account: Account, changes: Changes, users_config: str | None, say: Callable[[str], None]) -> None:
     if stopped := [instance.id for instance in changes.kept if instance.state in ("stopping", "stopped")]:
         await_instances(account, stopped, "stop", lambda i: not i or i.state != "stopping")
         account.call("start_instances", InstanceIds=stopped)
-    instances = await_instances(account, ids, "start", _is_running)
-    if lacking := [instance for instance in instances if changes.lacks_address(instance)]:
-        _give_addresses(account, lacking)
-        instances = await_instances(account, ids, "get an address", lambda i: bool(i and not changes.lacks_address(i)))
+    instances = _await_addresses(account, changes, [instance.id for instance in changes.kept])
     if deadlines := changes.later_deadlines:
         say("Moving the deadline on each node.")
         config, addresses = write_ssh_config(account, changes.ec2, instances, users_config)
+        await_logins(config, [addresses[name] for name in stopped], time.time())
         _extend(account, deadlines, config, addresses)
+
+
+def _await_addresses(account: Account, changes: Changes, ids: list[str]) -> list[Instance]:
+    instances = await_instances(account, ids, "start", _is_running)
+    if lacking := [instance for instance in instances if changes.lacks_address(instance)]:
+        _give_addresses(account, lacking)
+        return await_instances(account, ids, "get an address", lambda i: bool(i and not changes.lacks_address(i)))
+    return instances
 
 
 def _is_running(instance: Instance | None) -> bool:

@@ -1,11 +1,12 @@
 """Compares a cluster with its config, and says what would make them match. Changes nothing."""
 
+import time
 from dataclasses import dataclass
 
 from ringlab.clusters.ec2 import firewall
 from ringlab.clusters.ec2.account import Account
 from ringlab.clusters.ec2.instances import Instance, live_instances
-from ringlab.clusters.ec2.logins import goes_privately, key_file, key_name
+from ringlab.clusters.ec2.logins import key_file, key_name
 from ringlab.clusters.ec2.placement import Image, Subnet, candidate_subnets, find_image, find_subnet
 from ringlab.config.units import describe_duration, describe_moment
 from ringlab.errors import Refusal
@@ -81,7 +82,7 @@ def find_changes(account: Account, ec2: Ec2Plan) -> Changes:
     _check_alike(ec2, kept)
     subnets = [find_subnet(account, str(kept[0].subnet_id))] if kept else candidate_subnets(account, ec2)
     subnet = subnets[0]
-    privately = not subnet.public or goes_privately(account, ec2, subnet.vpc_id, subnet.first_address)
+    privately = firewall.reached_privately(account, ec2, subnet)
     if privately and ec2.address == "public":
         raise Refusal(f"cluster.address=public, but {subnet.id} gives no public addresses.")
     ranges = firewall.ssh_ranges(ec2, subnet, privately)
@@ -103,6 +104,12 @@ def find_changes(account: Account, ec2: Ec2Plan) -> Changes:
 def _check_alike(ec2: Ec2Plan, kept: list[Instance]) -> None:
     """Nodes are never replaced unasked: they may hold runs, and capacity once given up may not come back."""
     for instance in kept:
+        deadline = instance.deadline and max(instance.deadline, instance.launched_at + ec2.lifetime_seconds)
+        if instance.state in ("stopping", "stopped") and deadline and deadline < time.time():
+            raise Refusal(
+                f"{instance.id} is stopped and past its lifetime, so once started it would terminate itself.\n"
+                f"Give a cluster.lifetime over {describe_duration(time.time() - instance.launched_at)}."
+            )
         for key, wanted, found in (
             ("hardware.instance_type", ec2.instance_type, instance.instance_type),
             ("cluster.spot", ec2.spot, instance.spot),

@@ -38,7 +38,9 @@ def find_nodes(ec2: Ec2Plan) -> tuple[Ec2Plan, tuple[str, ...]]:
         )
     used = running[: ec2.nodes]
     deadline = min((instance.deadline for instance in used if instance.deadline), default=None)
-    found = dataclasses.replace(ec2, region=account.region, owner=used[0].owner, deadline=deadline)
+    found = dataclasses.replace(
+        ec2, region=account.region, owner=used[0].owner, instance_type=used[0].instance_type, deadline=deadline
+    )
     return found, tuple(instance.id for instance in used)
 
 

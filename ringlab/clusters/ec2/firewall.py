@@ -8,6 +8,7 @@ import urllib.request
 
 from ringlab.clusters.ec2.account import Account, Resource
 from ringlab.clusters.ec2.advice import AwsError
+from ringlab.clusters.ec2.logins import goes_privately
 from ringlab.clusters.ec2.placement import Subnet
 from ringlab.errors import Refusal
 from ringlab.node import network
@@ -29,6 +30,19 @@ def ssh_ranges(ec2: Ec2Plan, subnet: Subnet, privately: bool) -> list[str]:
     except (OSError, ValueError, http.client.HTTPException) as error:
         way = f"has no route to {subnet.id}" if privately else f"cannot learn its address from {ec2.address_service}"
         raise Refusal(f"this machine {way}: {error}\nSay who may log in with cluster.ssh_cidr=ADDRESS/32.") from error
+
+
+def reached_privately(account: Account, ec2: Ec2Plan, subnet: Subnet) -> bool:
+    return not subnet.public or goes_privately(account, ec2, subnet.vpc_id, subnet.first_address)
+
+
+def admit_caller(account: Account, ec2: Ec2Plan, subnet: Subnet) -> None:
+    """Add this machine to those that may log in."""
+    if group := find_group(account, subnet.vpc_id):
+        wanted = ssh_ranges(ec2, subnet, reached_privately(account, ec2, subnet))
+        for operation, permission in rule_changes(group, wanted):
+            if operation.startswith("authorize"):
+                account.call(operation, GroupId=group["GroupId"], IpPermissions=[permission])
 
 
 def find_group(account: Account, vpc_id: str) -> Resource | None:

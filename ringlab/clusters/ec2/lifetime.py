@@ -48,7 +48,9 @@ cat > /etc/systemd/system/{TIMER}.timer <<'END'
 [Unit]
 Description=Check the ringlab lifetime every minute
 [Timer]
-OnCalendar=minutely
+# A node that was stopped needs a moment in which its lifetime can be extended.
+OnBootSec=10min
+OnUnitActiveSec=1min
 AccuracySec=1s
 [Install]
 WantedBy=timers.target

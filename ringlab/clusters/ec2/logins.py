@@ -18,6 +18,14 @@ def state_folder(account: Account) -> Path:
     return Path.home() / ".ringlab" / "aws" / account.region / account.cluster_name
 
 
+def other_clusters(account: Account) -> list[tuple[str, str]]:
+    """List the name and region of each other cluster that this machine has used and not taken down."""
+    own = state_folder(account)
+    return [
+        (path.name, path.parent.name) for path in sorted(own.parents[1].glob("*/*/")) if path != own and path.is_dir()
+    ]
+
+
 def key_file() -> Path:
     """One key serves all clusters, so that removing one in another account cannot lock us out of this one."""
     return Path.home() / ".ringlab" / "aws" / "id_ed25519"

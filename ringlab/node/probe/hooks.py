@@ -16,6 +16,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from ..journal import Journal
 from .samples import SampleCounter, is_batch_first
 from .steps import StepWriter, device_clock
+from .waits import Waits
 
 _DDP = torch.nn.parallel.DistributedDataParallel
 
@@ -25,6 +26,7 @@ class Probe:
         self._journal = journal
         self._steps = StepWriter(steps_path, journal.now)
         self._samples = SampleCounter()
+        self._waits = Waits(self._steps.mark, self._guard)
         self._pid: int | None = os.getpid()  # None once the probe has failed.
         self._marked: set[str] = set()
         self._optimizer: weakref.ref[Any] | None = None
@@ -117,6 +119,13 @@ class Probe:
             return original(ddp, *inputs, **keywords)
 
         _DDP._pre_forward = torch.compiler.disable(pre_forward)  # type: ignore[method-assign]
+        self._wrap(_DDP, "_sync_buffers", self._waits.begin, self._waits.end)
+        self._wrap(_DDP, "_post_forward", after=self._on_output)
+        _DDP._post_forward = torch.compiler.disable(_DDP._post_forward)  # type: ignore[method-assign]
+
+    def _on_output(self, _called_at: float, output: Any, model: Any, *_: object) -> None:
+        if torch.is_grad_enabled() and model.require_backward_grad_sync:
+            self._waits.watch_backward(output)
 
     def _on_forward(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         if torch.is_grad_enabled():
@@ -157,7 +166,7 @@ class Probe:
         if self._optimizer and self._optimizer() is optimizer:
             self._step_depth -= 1
             if self._step_depth <= 0:  # A subclass that calls super().step() passes here twice.
-                self._steps.end_step(self._samples.take(), self._input_wait_seconds)
+                self._steps.end_step(self._samples.take(), self._input_wait_seconds, self._waits.take())
                 self._input_wait_seconds = 0.0
 
 

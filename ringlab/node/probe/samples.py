@@ -22,17 +22,17 @@ def is_batch_first(model: torch.nn.Module) -> bool:
     return all(getattr(module, "batch_first", True) for module in model.modules())
 
 
-def _tensors(value: Any, depth: int = 4) -> Iterator[torch.Tensor]:
+def tensors_in(value: Any, depth: int = 4) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
     elif depth and isinstance(value, (Mapping, list, tuple)) and len(value) <= 16:
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors(item, depth - 1)
+            yield from tensors_in(item, depth - 1)
 
 
 def _leading_size(value: Any) -> int | None:
     """Return the first dimension, if all tensors in `value` agree on it."""
-    sizes = {tensor.size(0) for tensor in _tensors(value) if tensor.dim()}
+    sizes = {tensor.size(0) for tensor in tensors_in(value) if tensor.dim()}
     return sizes.pop() if len(sizes) == 1 else None
 
 

@@ -5,14 +5,18 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Optional
 
 import torch
 
 from ..journal import append_row
+from .waits import Span, seconds_in
 
 # At exit a device may be stuck in a collective with a dead peer.
 _FINISH_SECONDS = 1.0
+_COLUMNS = ("step", "end_seconds", "step_seconds", "samples", "input_wait_seconds", "communication_seconds")
+
+_Counts = tuple[Optional[int], float, Optional[list[Span]]]  # A step's samples, wait for input, and waits for DDP.
 
 
 def device_clock(optimizer: Any) -> Callable[[], Any] | None:
@@ -40,7 +44,7 @@ class StepWriter:
         self._last_end_seconds = now()
         self._record_event: Callable[[], Any] | None = None
         self._last_event: Any = None
-        self._pending: deque[tuple[Any, int | None, float]] = deque()
+        self._pending: deque[tuple[Any, _Counts]] = deque()
 
     def restart_first_step(self) -> None:
         """Note that start-up has gone on until now."""
@@ -51,25 +55,30 @@ class StepWriter:
         self.finish()
         self._record_event, self._last_event = record_event, None
 
-    def end_step(self, samples: int | None, input_wait_seconds: float) -> None:
+    def mark(self) -> Any:
+        """Return the present on the clock that steps are timed by."""
+        return self._record_event() if self._record_event else self._now()
+
+    def end_step(self, samples: int | None, input_wait_seconds: float, waits: list[Span] | None = None) -> None:
+        counts = samples, input_wait_seconds, waits
         if self._record_event is None:
-            self._write(self._now(), samples, input_wait_seconds)
+            self._write(self._now(), counts)
         elif (event := self._record_event()) is None:
             return
         elif self._last_event is None:
             event.synchronize()  # Once only, to tie the device's clock to ours.
             self._last_event = event
-            self._write(self._now(), samples, input_wait_seconds)
+            self._write(self._now(), counts)
         else:
-            self._pending.append((event, samples, input_wait_seconds))
+            self._pending.append((event, counts))
             self._write_passed()
 
     def _write_passed(self) -> None:
         while self._pending and self._pending[0][0].query():
-            event, samples, input_wait_seconds = self._pending.popleft()
+            event, counts = self._pending.popleft()
             seconds = self._last_event.elapsed_time(event) / 1000
             self._last_event = event
-            self._write(self._last_end_seconds + seconds, samples, input_wait_seconds)
+            self._write(self._last_end_seconds + seconds, counts)
 
     def finish(self) -> None:
         deadline = time.monotonic() + _FINISH_SECONDS
@@ -78,9 +87,10 @@ class StepWriter:
             self._write_passed()
         self._pending.clear()
 
-    def _write(self, end_seconds: float, samples: int | None, input_wait_seconds: float) -> None:
+    def _write(self, end_seconds: float, counts: _Counts) -> None:
+        samples, input_wait_seconds, waits = counts
         if not self._count:
-            append_row(self._path, "step", "end_seconds", "step_seconds", "samples", "input_wait_seconds")
+            append_row(self._path, *_COLUMNS)
         self._count += 1
         seconds, self._last_end_seconds = end_seconds - self._last_end_seconds, end_seconds
-        append_row(self._path, self._count, end_seconds, seconds, samples, input_wait_seconds)
+        append_row(self._path, self._count, end_seconds, seconds, samples, input_wait_seconds, seconds_in(waits))

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - override /model: resnet101
+  - override /data: cifar10

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - override /model: vgg16
+  - override /data: cifar10

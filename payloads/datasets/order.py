@@ -1,0 +1,64 @@
+"""What the trainer asks of a data set, and the order in which ranks draw from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import Dataset, Sampler
+
+# A sample's index, and the number from which its augmentation follows; 0 for none.
+Draw = tuple[int, int]
+
+
+class DataError(Exception):
+    """The data cannot be used. The text is written for the user."""
+
+
+class Split(Dataset[tuple[Tensor, Tensor]]):
+    """The training or the test part of a data set."""
+
+    classes: int
+    noun = "images"
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitems__(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
+        """Build a whole batch at once: the inputs, and their labels."""
+        raise NotImplementedError
+
+
+def already_batched(batch: object) -> object:
+    return batch
+
+
+@dataclass(frozen=True)
+class TrainingOrder(Sampler[Draw]):
+    """One rank's draws for a whole run. An epoch's order and augmentation come from seed and epoch alone."""
+
+    samples: int
+    batch_size: int  # What a rank takes in one step, accumulation included.
+    steps: int
+    seed: int
+    augment: bool
+    rank: int
+    world_size: int
+
+    def __iter__(self) -> Iterator[Draw]:
+        # Every rank takes the same number of steps; the samples left over differ from epoch to epoch.
+        per_epoch = self.samples // (self.batch_size * self.world_size)
+        for step in range(self.steps):
+            epoch, batch = divmod(step, per_epoch)
+            if batch == 0:
+                draws = self._epoch(epoch)
+            start = (batch * self.world_size + self.rank) * self.batch_size
+            yield from map(tuple, draws[start : start + self.batch_size].tolist())
+
+    def _epoch(self, epoch: int) -> np.ndarray:
+        random = np.random.default_rng([self.seed, epoch])
+        return np.column_stack(
+            [random.permutation(self.samples), random.integers(1, 2**62, self.samples) * self.augment]
+        )

@@ -1,0 +1,64 @@
+"""One step of training: accumulation, mixed precision, the optimiser and its schedule."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from .compression import compress_gradients
+
+_WARMUP_SHARE = 0.05
+_ADAM_BETA2 = 0.99
+_HALF_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def lr_factor(step: int, steps: int) -> float:
+    """Rise in a line, then fall along a cosine."""
+    warmup = math.ceil(steps * _WARMUP_SHARE)
+    if step < warmup:
+        return (step + 1) / warmup
+    return (1 + math.cos(math.pi * (step - warmup) / max(1, steps - warmup))) / 2
+
+
+def _optimizer(model: nn.Module, options: argparse.Namespace) -> torch.optim.Optimizer:
+    if options.optimizer == "adamw":
+        betas = options.momentum, _ADAM_BETA2
+        return torch.optim.AdamW(model.parameters(), options.lr, betas, weight_decay=options.weight_decay)
+    return torch.optim.SGD(model.parameters(), options.lr, options.momentum, weight_decay=options.weight_decay)
+
+
+class Learner:
+    def __init__(self, model: nn.Module, options: argparse.Namespace, device: torch.device, steps: int) -> None:
+        self._device, self._steps, self._lr, self._accumulate = device, steps, options.lr, options.accumulate
+        self._half = _HALF_TYPES.get(options.precision)
+        self._parallel = nn.parallel.DistributedDataParallel(
+            model,
+            device_ids=None if device.type == "cpu" else [device],
+            bucket_cap_mb=options.bucket_bytes and options.bucket_bytes / 2**20,
+        )
+        compress_gradients(self._parallel, options.compress, options.powersgd_rank)
+        self._optimizer = _optimizer(model, options)
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self._half is torch.float16)
+
+    def step(self, number: int, batches: Iterator[tuple[Tensor, Tensor]]) -> Tensor:
+        """Take step `number`, counted from 1, and return its loss."""
+        self._optimizer.zero_grad()
+        losses = []
+        for left in reversed(range(self._accumulate)):
+            inputs, labels = (part.to(self._device, non_blocking=True) for part in next(batches))
+            with self._parallel.no_sync() if left else contextlib.nullcontext():
+                with torch.autocast(self._device.type, self._half) if self._half else contextlib.nullcontext():
+                    scores = self._parallel(inputs)
+                    loss = nn.functional.cross_entropy(scores.flatten(0, -2), labels.flatten()) / self._accumulate
+                self._scaler.scale(loss).backward()
+            losses.append(loss.detach())
+        for group in self._optimizer.param_groups:
+            group["lr"] = self._lr * lr_factor(number - 1, self._steps)
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        return torch.stack(losses).sum()

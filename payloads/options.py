@@ -1,0 +1,45 @@
+"""The trainer's command line."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from .compression import METHODS
+from .datasets import LAYOUTS
+from .models import ARCHITECTURES
+from .models.gpt import Shape
+
+
+def _boolean(text: str) -> bool:
+    return {"true": True, "false": False}[text.lower()]
+
+
+def parse_options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--model", choices=ARCHITECTURES, required=True)
+    for name, default in vars(Shape()).items():
+        parser.add_argument(f"--{name}", type=int, default=default, help="of a GPT")
+    parser.add_argument("--layout", choices=LAYOUTS, required=True)
+    parser.add_argument(
+        "--data-path", type=Path, action="append", default=[], help="a folder, or each text file; without any, noise"
+    )
+    parser.add_argument("--device", choices=("auto", "cuda", "xpu", "cpu"), default="auto")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--epochs", type=int, help="with --steps too, whichever ends first")
+    parser.add_argument("--batch-size", type=int, required=True, help="per rank")
+    parser.add_argument("--accumulate", type=int, default=1, help="batches in a step")
+    parser.add_argument("--precision", choices=("fp32", "fp16", "bf16"), default="fp32")
+    parser.add_argument("--compress", choices=METHODS, default="none")
+    parser.add_argument("--powersgd-rank", type=int, default=2)
+    parser.add_argument("--bucket-bytes", type=int)
+    parser.add_argument("--optimizer", choices=("sgd", "adamw"), default="sgd")
+    parser.add_argument("--lr", type=float, required=True, help="the peak learning rate")
+    parser.add_argument("--momentum", type=float, default=0.9)
+    parser.add_argument("--weight-decay", type=float, default=5e-4)
+    parser.add_argument("--augment", type=_boolean, default=True)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--workers", type=int, default=0)
+    parser.add_argument("--eval-samples", type=int)
+    parser.add_argument("--save-model", type=_boolean, default=False)
+    return parser.parse_args()

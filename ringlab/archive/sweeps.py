@@ -1,0 +1,69 @@
+"""A sweep's file: what each of its cells is to run. How far it has got is read from the runs themselves."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ringlab.archive.folder import FORMAT, Record, RunFolder, create_run, list_runs, plain_name
+from ringlab.errors import Refusal
+from ringlab.node.journal import append_line
+from ringlab.node.tools import read_text
+
+_FOLDER = ".sweeps"
+_FILE = "sweep.json"
+_RUNS = "runs.txt"
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    folder: RunFolder  # It is written and locked as a run's is.
+
+    @property
+    def id(self) -> str:
+        return self.folder.id
+
+    @property
+    def archive_dir(self) -> Path:
+        return self.folder.path.parents[1]
+
+    def read(self) -> dict[str, Any]:
+        content = self.folder.read_json(_FILE)
+        if not isinstance(content, dict) or not content.keys() >= {"format", "cells", "repeats", "workdir"}:
+            raise Refusal(f"{self.folder.path / _FILE} is damaged.")
+        if content["format"] > FORMAT:
+            raise Refusal(f"{self.folder.path / _FILE} has format {content['format']}.\nUpgrade ringlab.")
+        return content
+
+    def runs(self) -> list[tuple[RunFolder, Record]]:
+        return [pair for pair in list_runs(self.archive_dir)[0] if (pair[1].get("sweep") or {}).get("id") == self.id]
+
+    def note_run(self, run: RunFolder) -> None:
+        append_line(self.folder.path / _RUNS, run.id)
+
+    def folders(self) -> list[RunFolder]:
+        """Unlike `runs`, this has those whose run.json can no longer say what they belong to."""
+        noted = [RunFolder(self.archive_dir / name) for name in read_text(self.folder.path / _RUNS).split()]
+        return list(dict.fromkeys([*(run for run, _ in self.runs()), *(run for run in noted if run.path.is_dir())]))
+
+
+def create_sweep(archive_dir: Path, name: str, content: dict[str, Any]) -> SweepFolder:
+    folder = create_run(archive_dir / _FOLDER, f"sweep-{time.strftime('%Y%m%d-%H%M%S')}-{plain_name(name)}")
+    folder.write_json(_FILE, {"format": FORMAT, **content})
+    return SweepFolder(folder)
+
+
+def list_sweeps(archive_dir: Path) -> list[SweepFolder]:
+    """Oldest first."""
+    files = sorted(
+        archive_dir.glob(f"{_FOLDER}/*/{_FILE}"), key=lambda path: (path.parent.name[:21], path.stat().st_mtime)
+    )
+    return [SweepFolder(RunFolder(path.parent)) for path in files]
+
+
+def find_sweep(archive_dir: Path, reference: str) -> SweepFolder | None:
+    """`sweep` alone is the latest. Of several that share a name, so is that name."""
+    wanted, sweeps = reference.lower(), list_sweeps(archive_dir)[::-1]
+    exact = [sweep for sweep in sweeps if wanted in (sweep.id.lower(), sweep.id.lower().split("-", 3)[-1])]
+    begun = [sweep for sweep in sweeps if wanted.startswith("sweep") and sweep.id.lower().startswith(wanted)]
+    return next(iter(exact + begun), None)

@@ -1,0 +1,78 @@
+"""Takes what was typed to one run or to a sweep, and shows the one run."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from ringlab.archive.folder import Record
+from ringlab.archive.reading import all_ranks
+from ringlab.archive.record import planned_record, resolved_config
+from ringlab.cli.following import ctrl_c_cancels, exit_status, show_run
+from ringlab.cli.output import Output
+from ringlab.config.sweeps import asks_for_sweep, expand, forgot_multirun
+from ringlab.config.units import describe_size
+from ringlab.control.launch import plan_secrets, prepare, snapshot_for
+from ringlab.control.preflight import preview
+from ringlab.control.watch import Observer, await_start, follow_locked
+from ringlab.errors import Refusal
+from ringlab.plan import Plan
+from ringlab.report.live import LiveView
+from ringlab.report.summary import count, headline, node_lines, opening_notes, plan_lines, reference
+from ringlab.studies.request import Request
+
+
+def start(request: Request, options: argparse.Namespace, output: Output, origin_seconds: float) -> int:
+    if options.multirun or asks_for_sweep(options.overrides):
+        from ringlab.cli.sweeping import start_sweep
+
+        if options.detach:
+            raise Refusal(
+                "a sweep needs its controller, so it cannot be detached.\n"
+                "Use tmux or nohup; `orchestrate resume` goes on after a break."
+            )
+        return start_sweep(
+            request, expand(options.overrides, request.workdir, options.multirun), options.dry_run, output
+        )
+    try:
+        plan = request.plan(options.overrides)[1]
+    except Refusal as error:
+        if forgot_multirun(options.overrides):
+            raise Refusal(f"{error}\nTo run each of several values, add -m.") from error
+        raise
+    return show_plan(plan, output) if options.dry_run else run_plan(plan, output, origin_seconds, options.detach)
+
+
+def planned_document(plan: Plan) -> Record:
+    secrets = plan_secrets(plan)
+    record = planned_record(plan, secrets)
+    return {**record, "path": os.path.join(plan.archive_dir, record["id"]), "config": resolved_config(plan, secrets)}
+
+
+def show_plan(plan: Plan, output: Output) -> int:
+    record, snapshot = planned_document(preview(plan)), snapshot_for(plan)
+    shipped = "ringlab's payloads"
+    if snapshot:
+        shipped = f"{count(len(snapshot.names), 'path')} from {snapshot.root}, {describe_size(snapshot.size_bytes)}"
+    output.terminal.write([f"plan: {headline(record)}", *plan_lines(record, shipped, Path(plan.archive_dir))])
+    for note in opening_notes(record):
+        output.terminal.note(note)
+    output.document(record)
+    return 0
+
+
+def run_plan(plan: Plan, output: Output, origin_seconds: float, detach: bool) -> int:
+    terminal = output.terminal
+    with prepare(plan, sys.argv[1:], origin_seconds) as launch, ctrl_c_cancels(launch.run):
+        run, opening = launch.run, launch.run.read()
+        terminal.write([headline(opening), *node_lines(run.read_json("hardware.json"))])
+        for note in opening_notes(opening):
+            terminal.note(note)
+        if launch.start() and detach and (record := await_start(run, launch.nodes)):
+            terminal.say(f"Started. Follow it and collect its files with: orchestrate attach {reference(run)}")
+            output.document({**record, "path": str(run.path)})
+            return 0
+        with LiveView(terminal, opening, all_ranks(run, opening)) as view:
+            record = follow_locked(run, launch.nodes, Observer(view.tick, terminal.note))
+    show_run(run, record, output, notes_shown=len(opening["notes"]))
+    return exit_status(record)

@@ -1,0 +1,98 @@
+"""Gives keys their values, by the schema's types, and explains a key or a value that does not fit."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, cast
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
+
+from ringlab.config.files import interpolation_advice
+from ringlab.config.groups import GROUPS
+from ringlab.config.overrides import Override
+from ringlab.config.schema import Settings
+from ringlab.errors import Refusal, suggest
+
+_TYPE_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def _key_types(schema: type, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for field in dataclasses.fields(schema):
+        if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
+            yield from _key_types(field.type, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field.type
+
+
+KEY_TYPES = dict(_key_types(Settings))
+_SECTIONS = {key.partition(".")[0] for key in KEY_TYPES if "." in key} | {"env"}
+
+
+def settings_from(*layers: tuple[Iterable[Override], str]) -> Settings:
+    """Each layer is values, and the words that say where they were written. Later ones win."""
+    config = OmegaConf.structured(Settings)
+    for overrides, where in layers:
+        for leaf in (leaf for override in overrides for leaf in leaves(override.key, override.value)):
+            _assign(config, leaf, where)
+    return _resolve(config)
+
+
+def leaves(key: str, value: Any) -> Iterator[Override]:
+    if key not in _SECTIONS:
+        yield Override(key, value)
+    elif isinstance(value, dict):
+        yield from (Override(f"{key}.{name}", item) for name, item in value.items())
+    elif value is not None:
+        raise Refusal(f"{key} is a section, and cannot be set to {value!r}.\n{_keys_near(key + '.')}")
+
+
+def _keys_near(key: str) -> str:
+    section, dot, _ = key.partition(".")
+    if section == "env":
+        return "Set a variable with +env.NAME=value."
+    if dot and section in _SECTIONS:
+        return f"{section} has: {', '.join(k.partition('.')[2] for k in KEY_TYPES if k.startswith(section + dot))}."
+    return "`orchestrate --help` lists the keys."
+
+
+def _assign(config: DictConfig, leaf: Override, where: str) -> None:
+    key, value = leaf.key, leaf.value
+    section, _, variable = key.partition(".")
+    if section == "env":
+        if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
+            raise Refusal(f"{variable!r} cannot be the name of an environment variable{where}.")
+        if value is None:
+            config.env.pop(variable, None)
+            return
+    elif key not in KEY_TYPES:
+        same_ending = [known for known in KEY_TYPES if known.endswith("." + key.rpartition(".")[2])]
+        hint = suggest(key, [*KEY_TYPES, *GROUPS, "repeats", "sweep"]) or (
+            f" Did you mean {same_ending[0]}?" if same_ending else ""
+        )
+        raise Refusal(f"there is no key called {key}{where}.{hint}\n{_keys_near(key)}")
+    wanted = KEY_TYPES.get(key, str)
+    if wanted == list[str] and isinstance(value, str):
+        if key == "command":
+            raise Refusal(f"command must be a list of arguments{where}.\nWrite it like [train.py, --lr, 0.1].")
+        value = [item.strip() for item in value.split(",")]
+    try:
+        OmegaConf.update(config, key, value, merge=False)
+    except GrammarParseError as error:
+        raise Refusal(interpolation_advice(key, value)) from error
+    except OmegaConfBaseException as error:
+        kind = next((word for t, word in _TYPE_WORDS.items() if wanted in (t, t | None)), "a list of names")
+        shown = "null" if value is None else "..." if section == "env" else value
+        raise Refusal(f"{key}={shown}{where} is not {kind}.") from error
+
+
+def _resolve(config: DictConfig) -> Settings:
+    written = cast(dict[str, Any], OmegaConf.to_container(config))
+    try:
+        return cast(Settings, OmegaConf.to_object(config))
+    except OmegaConfBaseException as error:
+        key = str(error.full_key)
+        values = {leaf.key: leaf.value for name, value in written.items() for leaf in leaves(name, value)}
+        if isinstance(error, InterpolationResolutionError):
+            raise Refusal(interpolation_advice(key, values.get(key.partition("[")[0]))) from error
+        raise Refusal(f"{key} has no usable value: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,42 @@
+"""Composes from a config that an archive kept, so that later changes under conf/ alter nothing."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ringlab.config.compose import compose
+from ringlab.config.groups import GROUPS
+from ringlab.config.keys import leaves, settings_from
+from ringlab.config.overrides import Override, parse_override
+from ringlab.config.schema import Composed
+from ringlab.errors import Refusal
+
+
+def restore(saved: dict[str, Any], arguments: Sequence[str], workdir: Path, command: Sequence[str] = ()) -> Composed:
+    """A group that is chosen anew replaces its whole section."""
+    overrides = [parse_override(argument) for argument in arguments]
+    chosen = [f"{o.key}={o.value}" for o in overrides if o.key in GROUPS]
+    if any(override.key == "exp" for override in overrides):
+        raise Refusal("another experiment would be another run.\nStart it with: orchestrate +exp=NAME")
+    choices: dict[str, str] = {}
+    if chosen:
+        fresh = compose(chosen, workdir)
+        choices = fresh.choices
+        saved = saved | {group: dataclasses.asdict(getattr(fresh.settings, group)) for group in choices}
+    typed = [leaf for o in overrides if o.key not in GROUPS for leaf in leaves(o.key, o.value)]
+    settings = settings_from(
+        ([Override(key, _as_text(value)) for key, value in saved.items()], " (in the archive)"), (typed, "")
+    )
+    settings.command = list(command) or settings.command
+    return Composed(settings, choices, tuple(leaf.key for leaf in typed))
+
+
+def _as_text(value: Any) -> Any:
+    """What was saved had been resolved already, so any ${...} in it is text."""
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    return re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + "\\${", value) if isinstance(value, str) else value

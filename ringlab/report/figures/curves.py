@@ -1,0 +1,178 @@
+"""Throughput, scaling, network and CPU use, against bandwidth and against the number of nodes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+
+from ringlab.analysis.scaling import Estimate, Point
+from ringlab.analysis.traits import Kind, differences
+from ringlab.config.units import format_rate
+from ringlab.report.figures import style
+from ringlab.report.figures.style import Drawing
+from ringlab.report.summary import count
+
+_INTERVALS = "Bars are 95% intervals over repeats; a point without one is a single run."
+
+
+@dataclass(frozen=True)
+class Quantity:
+    name: str
+    title: str
+    axis: str
+    of: Callable[[Point], Estimate | None]
+    caption: str = ""
+
+
+THROUGHPUT = Quantity(
+    "throughput", "Throughput", "Throughput (samples/s)", lambda p: p.of(lambda run: run.samples_per_second)
+)
+SCALING = Quantity(
+    "scaling",
+    "Scaling factor",
+    "Scaling factor (1 = linear)",
+    lambda point: point.scaling,
+    "Throughput per rank, over that of the baseline.",
+)
+NETWORK = Quantity(
+    "network",
+    "Network use",
+    "Mean egress per node (bit/s)",
+    lambda p: p.steady("sent_bps"),
+    "Over the steps after warm-up.",
+)
+CPU = Quantity("cpu", "CPU use", "CPU use (% of all cores)", lambda p: p.steady("cpu_percent"), "Of the whole machine.")
+
+Line = tuple[str, list[Point]]
+
+
+def by_subject(points: list[Point]) -> list[list[Point]]:
+    groups = defaultdict(list)
+    for point in points:
+        groups[point.kind.subject].append(point)
+    return list(groups.values())
+
+
+def pages(groups: list[list[Point]]) -> Iterator[tuple[str, list[list[Point]]]]:
+    """Yield what to add to a figure's name, and the panels that go on it."""
+    for page, start in enumerate(range(0, len(groups), style.MAX_PANELS), start=1):
+        yield f"_{page}" * (page > 1), groups[start : start + style.MAX_PANELS]
+
+
+def panel_title(points: list[Point]) -> str:
+    shared = any(run.shared_cores for point in points for run in point.runs)
+    workload, machine = (words for _, words in points[0].kind.subject)
+    return f"{workload}\n{machine}" + "; nodes shared cores" * shared
+
+
+def size_words(point: Point) -> str:
+    ranks, nodes = point.size
+    return f"{count(nodes, 'node')} x {count(ranks // nodes, 'rank')}"
+
+
+def cap_words(point: Point) -> str:
+    cap = point.first.cap_bps
+    return "" if point.first.nodes == 1 else format_rate(cap) if cap else "no cap"
+
+
+def _labelled(lines: dict[tuple[Kind, str], list[Point]]) -> list[Line]:
+    apart = differences([kind.details for kind, _ in lines])
+    return [
+        (", ".join(filter(None, (own, other))), line)
+        for ((_, own), line), other in zip(lines.items(), apart, strict=True)
+    ]
+
+
+def lines_over_bandwidth(points: list[Point]) -> list[Line]:
+    lines = defaultdict(list)
+    for point in points:
+        lines[point.kind, size_words(point)].append(point)
+    return _labelled(lines)
+
+
+def _lines_over_nodes(points: list[Point]) -> list[Line]:
+    """Each line starts at the run on one node that has its settings, if there is one."""
+
+    def each(point: Point) -> int:
+        return point.first.world_size // point.first.nodes
+
+    alone = {(p.kind.setting, p.kind.gradients, each(p)): p for p in points if p.first.nodes == 1}
+    mixed = len(set(map(each, points))) > 1
+    lines: dict[tuple[Kind, str], list[Point]] = {}
+    for point in sorted(
+        points, key=lambda p: (p.first.nodes == 1, p.first.cap_bps is None, p.first.cap_bps or 0, p.size)
+    ):
+        if any(point in line for line in lines.values()):
+            continue
+        start = alone.get((point.kind.setting, point.kind.gradients, each(point)), point)
+        words = ", ".join(filter(None, [cap_words(point), f"{count(each(point), 'rank')} a node" * mixed]))
+        lines.setdefault((point.kind, words), [] if start is point else [start]).append(point)
+    return _labelled(lines)
+
+
+def draw_line(axes: Axes, places: list[float], values: list[Estimate], label: str, index: int) -> None:
+    below = [min(value.margin or 0, value.mean) for value in values]
+    unapplied = {"linestyle": ":", "markerfacecolor": "white"} if "NOT APPLIED" in label else {}
+    errors = [below, [value.margin or 0 for value in values]] if any(below) else None
+    looks = {**style.line_style(index), **unapplied}
+    axes.errorbar(
+        places, [value.mean for value in values], errors, label=label or None, capsize=2, elinewidth=0.8, **looks
+    )
+
+
+def _finish(axes: Axes, quantity: Quantity, points: list[Point]) -> None:
+    axes.set_ylabel(quantity.axis)
+    if quantity is SCALING:
+        baselines = sorted({size_words(point.baseline) for point in points if point.baseline})
+        axes.axhline(1, color=style.GREY, linestyle="--", linewidth=0.8, label=f"baseline: {' or '.join(baselines)}")
+    if quantity is NETWORK:
+        style.rate_ticks(axes)
+    highest = max(value.mean for value in map(quantity.of, points) if value)
+    # A wide interval from two repeats must not flatten the curve.
+    top = min(axes.get_ylim()[1], 1.5 * highest) if quantity is not CPU else 105
+    axes.set_ylim(0, max(top, 1.08 if quantity is SCALING else 1e-9))
+    style.legend_below(axes)
+
+
+def _against(points: list[Point], quantity: Quantity, over: str) -> Iterator[Drawing]:
+    to_lines = lines_over_bandwidth if over == "bandwidth" else _lines_over_nodes
+    known = [p for p in points if quantity.of(p) and (over == "nodes" or p.first.nodes > 1)]
+    for suffix, groups in pages(by_subject(known)):
+        all_lines = list(map(to_lines, groups))
+        figure, made = style.panels(list(map(panel_title, groups)), max(map(len, all_lines)))
+        for axes, group, lines in zip(made, groups, all_lines, strict=True):
+            if over == "bandwidth":
+                caps = style.bandwidth_axis(axes, {point.first.cap_bps for point in group})
+                places = {point: caps[point.first.cap_bps] for point in group}
+            else:
+                sizes = sorted({point.first.nodes for point in group})
+                style.log_axis(axes, sizes, [f"{size:,}" for size in sizes])
+                axes.set_xlabel("Nodes")
+                places = {point: point.first.nodes for point in group}
+            for index, (label, line) in enumerate(lines):
+                draw_line(axes, [places[p] for p in line], [v for v in map(quantity.of, line) if v], label, index)
+            if quantity is NETWORK:
+                _mark_caps(axes, group)
+            _finish(axes, quantity, group)
+        title = f"{quantity.title} against {'bandwidth' if over == 'bandwidth' else 'node count'}"
+        yield Drawing(f"{quantity.name}_vs_{over}{suffix}", title, f"{quantity.caption} {_INTERVALS}".strip(), figure)
+
+
+def _mark_caps(axes: Axes, points: list[Point]) -> None:
+    if caps := sorted({p.first.cap_bps for p in points if p.first.cap_bps and p.first.record["bandwidth"]["applied"]}):
+        low, high = caps[0] / 1.25, caps[-1] * 1.25
+        rates = [low * (high / low) ** (step / 50) for step in range(51)]
+        axes.plot(rates, rates, color=style.GREY, linestyle="--", linewidth=0.8, label="the cap")
+
+
+def curves(points: list[Point]) -> Iterator[Drawing]:
+    for quantity, over in [
+        (SCALING, "bandwidth"),
+        (SCALING, "nodes"),
+        (THROUGHPUT, "bandwidth"),
+        (THROUGHPUT, "nodes"),
+        (NETWORK, "bandwidth"),
+        (CPU, "bandwidth"),
+    ]:
+        yield from _against(points, quantity, over)

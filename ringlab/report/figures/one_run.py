@@ -1,0 +1,134 @@
+"""The figures of one run: everything on one time axis, each node's start-up, and the loss."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ringlab.analysis.measures import Measured
+from ringlab.analysis.startup import PHASES
+from ringlab.analysis.steps import WARMUP_STEPS
+from ringlab.analysis.timeline import Series, Timeline, read_timeline
+from ringlab.config.units import format_rate
+from ringlab.report.figures import style
+from ringlab.report.figures.style import Drawing
+from ringlab.report.summary import run_labels
+
+_NAMED_NODES = 32
+
+
+def _title(run: Measured) -> str:
+    labels = run_labels(run.record) + ["nodes shared cores"] * run.shared_cores
+    return run.kind.title + (f"\n{', '.join(labels)}" if labels else "")
+
+
+def _by_node(axes: Axes, lines: dict[int, Series], label: str) -> None:
+    for number, (index, series) in enumerate(lines.items()):
+        if series:
+            looks = dict[str, Any](color=style.COLOURS[number], linewidth=1, linestyle=("-", "--")[number % 2])
+            axes.plot(*zip(*series, strict=True), drawstyle="steps-pre", label=f"node {index}", **looks)
+    axes.set_ylabel(label)
+
+
+def _network(axes: Axes, run: Measured, timeline: Timeline) -> None:
+    _by_node(axes, timeline.sent_bps, "Egress (bit/s)")
+    bandwidth, peak = run.record["bandwidth"], max((v for s in timeline.sent_bps.values() for _, v in s), default=0)
+    if cap := bandwidth["requested_bps"]:
+        # A cap far above the traffic would flatten it.
+        shown = bandwidth["applied"] and cap < 5 * peak
+        words = f"{format_rate(cap)} cap" + ("" if shown else ", far above" if bandwidth["applied"] else " NOT APPLIED")
+        axes.plot(
+            *(([0, run.record["duration_seconds"] or 0], [cap, cap]) if shown else ([], [])),
+            color=style.GREY,
+            linestyle=":",
+            label=words,
+        )
+    style.rate_ticks(axes)
+
+
+def _timeline(run: Measured, timeline: Timeline) -> Figure:
+    has_gpus = any(timeline.gpu_percent.values())
+    figure = Figure((9, 6 + 1.7 * has_gpus), layout="constrained")
+    rows = figure.subplots(3 + has_gpus, sharex=True)
+    rows[0].set_title(_title(run), loc="left")
+    rows[0].set_ylabel("Step time (s)")
+    if timeline.steps:
+        whole = len(timeline.steps) == run.record["steps"]["count"]
+        warm, rest = timeline.steps[: WARMUP_STEPS * whole], timeline.steps[WARMUP_STEPS * whole :]
+        for part, label, face in ((warm, "warm-up", "white"), (rest, "steps", style.COLOURS[0])):
+            if part:
+                rows[0].plot(
+                    *zip(*part, strict=True),
+                    "o",
+                    color=style.COLOURS[0],
+                    markerfacecolor=face,
+                    markersize=3.5,
+                    label=label,
+                )
+    else:
+        rows[0].text(0.5, 0.5, "No steps were seen", transform=rows[0].transAxes, ha="center", color=style.GREY)
+    _network(rows[1], run, timeline)
+    _by_node(rows[2], timeline.cpu_percent, "CPU use (%)")
+    if has_gpus:
+        _by_node(rows[3], timeline.gpu_percent, "GPU use (%)")
+    for number, axes in enumerate(rows):
+        axes.set_ylim(0, 105 if number > 1 else axes.get_ylim()[1] * 1.05)
+        axes.grid(True)
+        if axes.get_legend_handles_labels()[0] and number < 2:
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    rows[-1].set(xlabel="Time since the command (s)", xlim=(0, None))
+    return figure
+
+
+def _waterfall(run: Measured) -> Figure:
+    nodes = run.record["startup"]["nodes"]
+    figure = Figure((9, 1.6 + 0.22 * min(len(nodes), _NAMED_NODES)), layout="constrained")
+    axes, reached = figure.add_subplot(), [0.0] * len(nodes)
+    for colour, phase in zip(style.COLOURS, PHASES, strict=True):
+        widths = [node["phases"].get(phase, 0) for node in nodes]
+        height, edge = (0.75, 0.4) if len(nodes) <= _NAMED_NODES else (1, 0)
+        if any(widths):
+            axes.barh(
+                range(len(nodes)),
+                widths,
+                height,
+                reached,
+                color=colour,
+                edgecolor="white",
+                linewidth=edge,
+                label=phase.replace("_", " "),
+            )
+        reached = [start + width for start, width in zip(reached, widths, strict=True)]
+    axes.yaxis.set_major_locator(MaxNLocator(_NAMED_NODES, integer=True, min_n_ticks=1))
+    axes.set(xlabel="Time since the command (s)", ylabel="Node", ylim=(len(nodes) - 0.5, -0.5))
+    axes.set_title(_title(run), loc="left")
+    figure.legend(loc="outside lower center", ncols=8, columnspacing=1, handlelength=1)
+    return figure
+
+
+def run_figures(run: Measured) -> Iterator[Drawing]:
+    timeline = read_timeline(run.run, run.record)
+    some = (
+        f" {len(timeline.sent_bps)} of the {run.nodes:,} nodes are shown." if len(timeline.sent_bps) < run.nodes else ""
+    )
+    gpus = "" if any(timeline.gpu_percent.values()) else " No GPU use was recorded."
+    yield Drawing(
+        "timeline",
+        "Step time, network, CPU and GPU use",
+        f"CPU use is the whole machine's.{gpus}{some}",
+        _timeline(run, timeline),
+    )
+    if run.record["startup"]["phases"]:
+        yield Drawing(
+            "waterfall", "Start-up on each node", "From the command to the end of the first step.", _waterfall(run)
+        )
+    if timeline.loss:
+        figure, (axes,) = style.panels([_title(run)])
+        axes.plot(*zip(*timeline.loss, strict=True), color=style.COLOURS[0])
+        axes.set(xlabel="Step", ylabel="Training loss on rank 0")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        yield Drawing(
+            "loss", "Loss", "On synthetic data it means nothing." * (run.record["data"] == "synthetic"), figure
+        )

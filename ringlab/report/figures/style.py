@@ -1,0 +1,119 @@
+"""What all figures share: colours that survive colour blindness, panels, and axes with units."""
+
+import contextlib
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from ringlab.config.units import describe_rate, format_rate
+
+# Okabe and Ito's set, with its yellow last.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+GREY = "#666666"
+MAX_PANELS = 12
+
+_MARKERS = "osD^vPX*h"
+_SETTINGS: dict[Any, Any] = {
+    "text.parse_math": False,  # A name may have dollar signs in it.
+    "axes.formatter.use_mathtext": False,
+    "axes.formatter.useoffset": False,
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e4e4e4",
+    "pdf.fonttype": 42,  # Publishers refuse the default Type 3.
+    "savefig.dpi": 150,
+}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    name: str  # Of its files.
+    title: str
+    caption: str
+    figure: Figure
+
+
+@contextlib.contextmanager
+def house_style() -> Iterator[None]:
+    with (
+        matplotlib.rc_context({**matplotlib.rcParamsDefault, **_SETTINGS, "backend": "agg"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """The marker changes with the colour, so that a grey print tells lines apart too."""
+    return {"color": COLOURS[index % 7], "marker": _MARKERS[index % len(_MARKERS)], "markersize": 5}
+
+
+def panels(titles: Sequence[str], legend_rows: int = 0) -> tuple[Figure, list[Axes]]:
+    columns = len(titles) if len(titles) <= 3 else 2 if len(titles) == 4 else 3
+    rows = math.ceil(len(titles) / columns)
+    figure = Figure((4.4 * columns + 1.6 * (columns == 1), (3.5 + 0.17 * legend_rows) * rows), layout="constrained")
+    made = [figure.add_subplot(rows, columns, number + 1) for number in range(len(titles))]
+    for axes, title in zip(made, titles, strict=True):
+        axes.set_title(
+            "\n".join(textwrap.fill(line, 72 if columns == 1 else 52) for line in title.split("\n")), loc="left"
+        )
+        axes.grid(True)
+    return figure, made
+
+
+def legend_below(axes: Axes) -> None:
+    handles, labels = axes.get_legend_handles_labels()
+    if labels:
+        columns = 1 if max(map(len, labels)) > 26 else 2
+        axes.legend(
+            handles,
+            [textwrap.fill(label, 60) for label in labels],
+            loc="upper left",
+            bbox_to_anchor=(0, -0.2),
+            ncols=columns,
+            borderaxespad=0,
+        )
+
+
+def bandwidth_axis(axes: Axes, caps: set[int | None]) -> dict[int | None, float]:
+    """Put caps on a log scale, with no cap at its right end. Return where each is."""
+    rates = sorted(cap for cap in caps if cap)
+    places: dict[int | None, float] = {rate: rate for rate in rates}
+    if None in caps:
+        places[None] = rates[-1] * max(2.5, (rates[-1] / rates[0]) ** 0.25) if rates else 1
+    labels = [format_rate(cap).removesuffix("bit") if cap else "no cap" for cap in places]
+    log_axis(axes, list(places.values()), labels)
+    axes.set_xlabel("Cap on each node's egress (bit/s)")
+    return places
+
+
+def log_axis(axes: Axes, places: Sequence[float], labels: Sequence[str]) -> None:
+    """Tick where there is data, and label only ticks that have room."""
+    axes.set_xscale("log")
+    room, shown, last = math.log(places[-1] / places[0]) / 16, [], -math.inf
+    for place, label in zip(places, labels, strict=True):
+        fits = math.log(place) - last >= room
+        shown.append(label * fits)
+        last = math.log(place) if fits else last
+    axes.set_xticks(places, shown)
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_xlim(places[0] / 1.25, places[-1] * 1.25)
+
+
+def rate_ticks(axes: Axes) -> None:
+    axes.yaxis.set_major_formatter(
+        FuncFormatter(lambda rate, _: describe_rate(rate).removesuffix("bit/s") if rate >= 1 else "0")
+    )

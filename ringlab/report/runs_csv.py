@@ -1,0 +1,73 @@
+"""runs.csv: one row for each run."""
+
+import csv
+import io
+
+from ringlab.analysis.measures import Measured
+from ringlab.analysis.scaling import Point
+from ringlab.analysis.startup import PHASES
+from ringlab.analysis.study import Study
+
+_STEADY = (
+    "input_wait_seconds",
+    "compute_seconds",
+    "communication_seconds",
+    "sent_bytes_per_step",
+    "sent_bps",
+    "cpu_percent",
+    "gpu_percent",
+)
+_WORKLOAD = ("model", "dataset", "accumulate", "precision", "compress", "bucket_bytes")
+
+
+def run_rows(study: Study) -> list[dict[str, object]]:
+    scaled = {
+        run: (factor, point.baseline)
+        for point in study.points
+        for run, factor in zip(point.runs, point.factors(), strict=True)
+    }
+    return [_row(run, *scaled.get(run, (None, None))) for run in study.runs]
+
+
+def _row(run: Measured, factor: float | None, baseline: Point | None) -> dict[str, object]:
+    record, sweep = run.record, run.record.get("sweep") or {}
+    bandwidth, startup = record["bandwidth"], record["startup"]
+    return {
+        **{name: record[name] for name in ("id", "name", "status", "nodes", "world_size")},
+        "bw_bps": bandwidth["requested_bps"],
+        "cap_applied": bandwidth["applied"],
+        "data": record["data"],
+        "step_seconds": run.steady.step_seconds if run.steady else None,
+        "samples_per_second": run.samples_per_second,
+        "scaling_factor": factor,
+        "baseline": " ".join(other.record["id"] for other in baseline.runs) if baseline else None,
+        **{name: getattr(run.steady, name, None) for name in _STEADY},
+        "peak_bps": bandwidth["peak_bps"],
+        "workload": run.kind.subject[0][1],
+        **{name: (record["workload"] or {}).get(name) for name in _WORKLOAD},
+        "batch_size": run.batch_size,
+        **{name: record[name] for name in ("parameters", "cluster", "device", "backend", "launcher")},
+        "machine": run.machine,
+        "shared_cores": run.shared_cores,
+        "transport": bandwidth["transport"],
+        "startup_seconds": startup["total_seconds"],
+        **{f"startup_{phase}_seconds": startup["phases"].get(phase) for phase in PHASES},
+        "sweep": sweep.get("id"),
+        "repeat": sweep.get("repeat"),
+    }
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would take some texts for formulas."""
+    if isinstance(value, str):
+        return "'" + value if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
+    return (
+        str(value).lower() if isinstance(value, bool) else float(f"{value:.7g}") if isinstance(value, float) else value
+    )
+
+
+def csv_text(rows: list[dict[str, object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([list(rows[0]), *(map(_cell, row.values()) for row in rows)])
+    return text.getvalue()

@@ -1,0 +1,170 @@
+"""The words of a report: what a reader must know, and its tables."""
+
+from dataclasses import dataclass
+
+from ringlab.analysis.measures import Measured
+from ringlab.analysis.scaling import Estimate, Point, uncompressed_twins
+from ringlab.analysis.study import Study
+from ringlab.analysis.traits import differences
+from ringlab.config.units import describe_duration, describe_rate, describe_size, format_rate
+from ringlab.report.figures.allreduce import timed_sizes
+from ringlab.report.figures.curves import by_subject, cap_words, size_words
+from ringlab.report.summary import count, measurement_rows, run_labels
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def cautions(study: Study) -> list[str]:
+    def those(number: int, what: str) -> list[str]:
+        who = "This run" if len(study.runs) == 1 else f"{number:,} of {count(len(study.runs), 'run')}"
+        return [f"{who} {what}"] * bool(number)
+
+    runs = study.runs
+    unapplied = sum(bool(run.cap_bps) and not run.record["bandwidth"]["applied"] for run in runs)
+    unscaled = sum(len(point.runs) for point in study.points if not point.baseline)
+    brief = sum(r.record["status"] == "succeeded" and not r.steady and r.record["steps"]["count"] > 0 for r in runs)
+    return [
+        *those(sum(run.record["data"] == "synthetic" for run in runs), "used synthetic data."),
+        *those(unapplied, "asked for a cap that was NOT APPLIED."),
+        *those(
+            sum(run.shared_cores for run in runs),
+            "had nodes that shared cores, so compute competed with other nodes and with the network.",
+        ),
+        *those(
+            sum(run.record["status"] != "succeeded" for run in runs) * (len(runs) > 1),
+            "did not succeed, and count in no figure.",
+        ),
+        *those(brief, "took only warm-up steps, so there is no step time to compare."),
+        *those(unscaled * (len(runs) > 1), "had no smaller matching run as a baseline, and so no scaling factor."),
+        *(f"Skipped: {problem}" for problem in study.skipped),
+    ]
+
+
+def _with_margin(value: Estimate | None, form: str, unit: float = 1) -> str:
+    if not value:
+        return ""
+    return f"{value.mean / unit:{form}}" + (f" ± {value.margin / unit:{form}}" if value.margin is not None else "")
+
+
+def _baseline_words(point: Point) -> str:
+    base = point.baseline
+    if not base or base is point:
+        return "this" if base else "none"
+    more = len(base.runs) - 1
+    return f"{size_words(base)}: {base.first.record['id']}" + f" and {more} more" * bool(more)
+
+
+def point_tables(points: list[Point]) -> list[Table]:
+    headings = [
+        "Size",
+        "Cap",
+        "Setting",
+        "Runs",
+        "Step (ms)",
+        "Samples/s",
+        "Scaling factor",
+        "Sent per node (MB/step)",
+        "Baseline",
+    ]
+    return [
+        Table(
+            group[0].kind.title,
+            headings,
+            [
+                [
+                    size_words(point),
+                    cap_words(point),
+                    other,
+                    str(len(point.runs)),
+                    _with_margin(point.steady("step_seconds"), ",.1f", 1e-3),
+                    _with_margin(point.of(lambda run: run.samples_per_second), ",.1f"),
+                    _with_margin(point.scaling, ".3f"),
+                    _with_margin(point.steady("sent_bytes_per_step"), ",.2f", 1e6),
+                    _baseline_words(point),
+                ]
+                for point, other in zip(group, differences([point.kind.details for point in group]), strict=True)
+            ],
+        )
+        for group in by_subject(points)
+    ]
+
+
+def compression_tables(points: list[Point]) -> list[Table]:
+    def ratio(top: Point, bottom: Point, name: str) -> str:
+        values = top.steady(name), bottom.steady(name)
+        return f"{values[0].mean / values[1].mean:.2f} x" if values[0] and values[1] and values[1].mean else ""
+
+    rows = [
+        [
+            ", ".join(filter(None, [point.kind.title, point.kind.details["cap"]])),
+            size_words(point),
+            cap_words(point),
+            point.kind.details["compress"],
+            ratio(point, twin, "sent_bytes_per_step"),
+            ratio(twin, point, "step_seconds"),
+        ]
+        for point, twin in uncompressed_twins(points)
+    ]
+    headings = ["Workload", "Size", "Cap", "Method", "Bytes sent", "Speed"]
+    return [Table("What compression gains over the same run without it", headings, rows)] if rows else []
+
+
+def runs_table(runs: list[Measured]) -> Table:
+    def row(run: Measured) -> list[str]:
+        record, cap = run.record, run.record["bandwidth"]["requested_bps"]
+        size = [f"{run.nodes:,}", f"{run.world_size:,}", format_rate(cap) if cap else ""]
+        remarks = run_labels(record) + ([record["failure"]["message"]] if record["failure"] else [])
+        return [
+            record["id"],
+            record["name"],
+            record["status"],
+            *size,
+            describe_duration(run.steady.step_seconds) if run.steady else "",
+            "; ".join(remarks),
+        ]
+
+    return Table("Runs", ["Run", "Name", "Status", "Nodes", "Ranks", "Cap", "Step", "Remarks"], list(map(row, runs)))
+
+
+def summary_tables(run: Measured) -> list[Table]:
+    record, steady, failure = run.record, run.steady, run.record["failure"]
+    rows = [
+        ("status", record["status"].replace("_", " ")),
+        ("started", record["started_at"]),
+        ("workload", run.kind.title),
+    ]
+    rows += (
+        [("failure", "\n".join([failure["message"], *failure.get("evidence", []), *failure.get("advice", [])]))]
+        if failure
+        else []
+    )
+    rows += measurement_rows(record)
+    if steady and steady.communication_seconds is not None:
+        parts = {
+            "input wait": steady.input_wait_seconds,
+            "compute": steady.compute_seconds,
+            "exposed communication": steady.communication_seconds,
+        }
+        rows.append(("a step", ", ".join(f"{name} {describe_duration(seconds)}" for name, seconds in parts.items())))
+    rows += (
+        [("sent", f"{steady.sent_bytes_per_step / 1e6:,.2f} MB a step from each node")]
+        if steady and steady.sent_bytes_per_step
+        else []
+    )
+    rows += [("note", note) for note in record["notes"]]
+    sizes = [
+        [
+            describe_size(int(row["size_bytes"])),
+            describe_duration(row["seconds"]),
+            describe_rate(row["algorithm_bps"]),
+            describe_rate(row["bus_bps"]),
+        ]
+        for row in timed_sizes(run)
+    ]
+    timed = [Table("All-reduces", ["Size", "Time", "Algorithm bandwidth", "Bus bandwidth"], sizes)] if sizes else []
+    return [Table("Summary", [], [list(row) for row in rows]), *timed]

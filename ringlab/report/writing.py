@@ -1,0 +1,101 @@
+"""Writes a report: one page that needs nothing beside it, runs.csv, and each figure as PDF and PNG."""
+
+import base64
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ringlab.analysis.study import Study
+from ringlab.errors import Refusal
+from ringlab.report import tables
+from ringlab.report.figures.allreduce import allreduce_figures
+from ringlab.report.figures.bars import startup_figures, step_figures
+from ringlab.report.figures.curves import curves
+from ringlab.report.figures.one_run import run_figures
+from ringlab.report.figures.style import Drawing, house_style
+from ringlab.report.runs_csv import csv_text, run_rows
+from ringlab.report.summary import count, headline
+
+PAGE = "report.html"
+
+_PIXELS_PER_INCH = 110
+
+
+def write_report(study: Study, folder: Path) -> list[Path]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _remove_earlier_figures(folder)
+        with house_style():
+            pictures = [save_drawing(drawing, folder) for drawing in _drawings(study)]
+        _write_text(folder / "runs.csv", csv_text(run_rows(study)))
+        template = Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8")
+        environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+        _write_text(folder / PAGE, environment.from_string(template).render(pictures=pictures, **_words(study)))
+    except OSError as error:
+        raise Refusal(f"cannot write the report in {folder}: {error.strerror}.\nChoose a folder with --out.") from error
+    return [
+        folder / PAGE,
+        folder / "runs.csv",
+        *(folder / f"{p['name']}.{kind}" for p in pictures for kind in ("pdf", "png")),
+    ]
+
+
+def _write_text(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8", errors="replace")
+
+
+def _remove_earlier_figures(folder: Path) -> None:
+    """One that this report lacks would pass for a part of it. The earlier page says which files were ours."""
+    if (folder / PAGE).is_file():
+        for name in re.findall(
+            r'<h2 id="(\w+)">.*\n<figure>\n<img src="data:', (folder / PAGE).read_text(errors="replace")
+        ):
+            for kind in ("pdf", "png"):
+                (folder / f"{name}.{kind}").unlink(missing_ok=True)
+
+
+def _drawings(study: Study) -> Iterator[Drawing]:
+    if len(study.runs) == 1:
+        return itertools.chain(allreduce_figures(study.runs), run_figures(study.runs[0]))
+    return itertools.chain(
+        curves(study.points), step_figures(study.points), allreduce_figures(study.runs), startup_figures(study.runs)
+    )
+
+
+def save_drawing(drawing: Drawing, folder: Path) -> dict[str, Any]:
+    """Write the figure's two files, and return what the page needs of it."""
+    figure, png = drawing.figure, folder / f"{drawing.name}.png"
+    figure.savefig(png)
+    figure.set_layout_engine("none")  # It has just been laid out, which is most of the work.
+    figure.savefig(png.with_suffix(".pdf"), metadata={"CreationDate": None})
+    width = round(figure.get_figwidth() * _PIXELS_PER_INCH)
+    return {**vars(drawing), "figure": None, "png": base64.b64encode(png.read_bytes()).decode(), "width": width}
+
+
+def _words(study: Study) -> dict[str, Any]:
+    runs, words = study.runs, dict[str, Any](cautions=tables.cautions(study), tables_after=[], config="")
+    if len(runs) == 1:
+        record, config = (
+            runs[0].record,
+            (runs[0].run.path / "config.yaml").read_text(encoding="utf-8", errors="replace"),
+        )
+        subtitle = f"{record['id']}: {headline(record)}"
+        return {
+            **words,
+            "title": record["name"],
+            "subtitle": subtitle,
+            "tables_before": tables.summary_tables(runs[0]),
+            "config": config,
+        }
+    sweeps = {(run.record.get("sweep") or {}).get("id") for run in runs}
+    return {
+        **words,
+        "title": sweeps.pop() or "Scaling study" if len(sweeps) == 1 else "Scaling study",
+        "subtitle": f"{count(len(runs), 'run')}. Warm-up steps are left out; ± is half of a 95% interval over repeats.",
+        "tables_before": tables.point_tables(study.points) + tables.compression_tables(study.points),
+        "tables_after": [tables.runs_table(runs)],
+    }

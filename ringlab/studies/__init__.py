@@ -1,0 +1,1 @@
+"""Many runs, and old ones again: sweeps, resuming them, and repeating a run from its archive."""

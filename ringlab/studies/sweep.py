@@ -1,0 +1,121 @@
+"""Plans a sweep, or takes one up again, and works out which of its runs are missing."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringlab.archive.folder import Record, RunFolder, check_writable
+from ringlab.archive.redaction import redact_arguments, redact_config
+from ringlab.archive.sweeps import SweepFolder, create_sweep
+from ringlab.clusters.cluster import Nodes
+from ringlab.clusters.kinds import load_cluster, with_nodes_found
+from ringlab.config.overrides import parse_override
+from ringlab.config.saved import restore
+from ringlab.config.schema import Composed
+from ringlab.config.sweeps import Grid
+from ringlab.control.launch import plan_secrets, snapshot_for
+from ringlab.control.preflight import preflight
+from ringlab.errors import Refusal
+from ringlab.plan import Plan, make_plan
+from ringlab.studies.request import Request
+from ringlab.studies.secrets import refill_secrets
+
+Slot = tuple[int, int]  # A repeat and a cell, so that slots sort in the order in which they run.
+
+
+@dataclass(frozen=True)
+class Cell:
+    label: str  # What sets it apart from the others.
+    composed: Composed
+    plan: Plan
+
+
+def plan_cells(request: Request, grid: Grid) -> list[Cell]:
+    """Refuse the whole sweep if any cell is wrong."""
+    typed = {parse_override(argument).key for argument in grid.fixed} | set(grid.axes)
+    holds_tcp = "bw" in grid.axes and "network.transport" not in typed
+    cells, problems = [], dict[str, str]()
+    for overrides in grid.cells:
+        try:
+            composed, plan = request.plan([*grid.fixed, *overrides, *["network.transport=tcp"] * holds_tcp])
+        except Refusal as error:
+            problems.setdefault(str(error), " ".join(redact_arguments(overrides, [])))
+            continue
+        if grid.share_baseline and plan.nodes == 1 and {*grid.axes.get("bw", [])[:-1]} & {*overrides}:
+            continue
+        if holds_tcp and (plan.efa or composed.choices.get("network") == "rdma"):
+            plan = plan.noting("A sweep over bw uses TCP in every cell, so that its curve shows the cap alone.")
+        cells.append(Cell(" ".join(redact_arguments(overrides, plan_secrets(plan))) or plan.name, composed, plan))
+    if problems:
+        lines = [f"{label}: {text}" if label else text for text, label in list(problems.items())[:5]]
+        raise Refusal("\n".join(["the sweep has cells that cannot run, so nothing was started.", *lines]))
+    if len({cell.plan.archive_dir for cell in cells}) > 1:
+        raise Refusal("the cells have different values of archive_dir, and a sweep has one archive.")
+    return cells
+
+
+def check_nodes(cells: Sequence[Cell]) -> None:
+    """Run preflight for the most demanding cell of each kind."""
+    check_writable(Path(cells[0].plan.archive_dir))
+    kinds: dict[str, Cell] = {}
+    for cell in sorted(cells, key=lambda cell: cell.plan.nodes):
+        plan, command = cell.plan, cell.plan.roles[0].command
+        place = plan.cluster.kind, plan.cluster.hosts[0], plan.python, plan.container, plan.shapes
+        kinds[repr((place, plan.data, plan.code_dir, command.needs_torch, command.argv[0]))] = cell
+    for cell in kinds.values():
+        try:
+            snapshot, plan = snapshot_for(cell.plan), with_nodes_found(cell.plan)
+            with Nodes(load_cluster(plan.cluster)) as nodes:
+                preflight(plan, nodes, snapshot.size_bytes if snapshot else 0)
+        except Refusal as error:
+            raise Refusal(f"{cell.label}: {error}") from error
+
+
+def save_sweep(grid: Grid, cells: list[Cell]) -> SweepFolder:
+    saved = [
+        {
+            "label": cell.label,
+            "config": redact_config(
+                {**dataclasses.asdict(cell.composed.settings), "name": cell.plan.name}, plan_secrets(cell.plan)
+            ),
+            "choices": cell.composed.choices,
+            "code_dir": cell.plan.code_dir,
+        }
+        for cell in cells
+    ]
+    first = cells[0].plan
+    content = {"workdir": first.workdir, "repeats": grid.repeats, "cells": saved}
+    return create_sweep(Path(first.archive_dir), grid.name or first.name, content)
+
+
+def restore_cells(
+    sweep: SweepFolder, wanted: set[int], overrides: Sequence[str], command: Sequence[str]
+) -> dict[int, Cell]:
+    content, cells = sweep.read(), {}
+    workdir = Path(content["workdir"]) if Path(content["workdir"]).is_dir() else Path.cwd()
+    for index in sorted(wanted):
+        saved = content["cells"][index]
+        composed = restore(saved["config"], overrides, workdir, command)
+        composed.settings.archive_dir = str(sweep.archive_dir)
+        refill_secrets(composed.settings)
+        composed = dataclasses.replace(composed, choices=saved["choices"] | composed.choices)
+        code_dir = Path(saved["code_dir"]) if saved["code_dir"] not in (None, content["workdir"]) else None
+        cells[index] = Cell(saved["label"], composed, make_plan(composed, workdir, code_dir=code_dir))
+    return cells
+
+
+def all_slots(cells: int, repeats: int) -> list[Slot]:
+    """Every cell runs once before any runs again, so that drift does not look like an effect."""
+    return [(repeat, cell) for repeat in range(repeats) for cell in range(cells)]
+
+
+def latest_runs(sweep: SweepFolder) -> dict[Slot, tuple[RunFolder, Record]]:
+    return {(record["sweep"]["repeat"], record["sweep"]["cell"]): (run, record) for run, record in sweep.runs()}
+
+
+def is_finished(record: Record) -> bool:
+    """A run that was cancelled, or lost its nodes, says nothing about its cell."""
+    failure = record["failure"] or {}
+    interrupted = failure.get("before_start") or failure.get("kind") == "node_lost"
+    return record["status"] in ("succeeded", "failed", "timed_out") and not interrupted

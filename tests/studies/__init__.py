@@ -1,0 +1,1 @@
+"""The workloads, sweeps and reports, through the real commands."""

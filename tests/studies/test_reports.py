@@ -1,0 +1,86 @@
+"""`orchestrate report`, with its pages opened in Chromium."""
+
+import csv
+import itertools
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.support.generated import generate
+from tests.support.waiting import require
+
+HOSTILE = '=1+1 <script>document.title="run"</script><img src=x> $a^$'
+
+
+@pytest.fixture
+def browse():
+    """Open a file offline, and fail on anything that it asks for or complains of."""
+    require(shutil.which("chromium"), "Chromium")
+    with sync_playwright() as playwright:
+        arguments = ["--disable-background-networking", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)
+
+        def browse(path):
+            page, troubles = browser.new_context(offline=True).new_page(), []
+            page.on(
+                "request",
+                lambda request: request.url.startswith(("data:", path.as_uri())) or troubles.append(request.url),
+            )
+            page.on("console", lambda message: troubles.append(message.text))
+            page.goto(path.as_uri())
+            assert (troubles, page.locator("script").count()) == ([], 0)
+            assert all(page.evaluate("[...document.images].map(image => image.naturalWidth > 400)"))
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            return page
+
+        yield browse
+        browser.close()
+
+
+def figures(page):
+    return page.eval_on_selector_all("h2[id]", "headings => headings.map(heading => heading.id)")
+
+
+def test_the_page_of_one_real_run_stands_alone_and_its_name_stays_text(project, browse, tmp_path):
+    project.run("+exp=tiny_cifar10", "bw=100Mbit", f"name={HOSTILE}", "+env.HF_TOKEN=hunter22")
+    project.type("report")
+    page = browse(shutil.copy(project.archive / "report.html", tmp_path / "alone.html"))
+    assert (page.title(), page.inner_text("h1")) == (HOSTILE, HOSTILE)
+    assert figures(page) == ["timeline", "waterfall", "loss"]
+    text = page.inner_text("body")
+    assert all(words in text for words in ("synthetic data", "shared cores", "exposed communication", "bw: 100Mbit"))
+    assert "hunter22" not in text
+    (row,) = csv.DictReader((project.archive / "runs.csv").open())
+    assert (row["name"], row["bw_bps"], row["scaling_factor"]) == ("'" + HOSTILE, "100000000", "")
+
+
+def test_a_study_of_35_generated_runs_up_to_1200_ranks(project, browse):
+    archive = project.path / "log_archives"
+    for model, nodes, cap in itertools.product(("resnet50", "vgg16"), (1, 4, 20, 100), ("1G", "10G", "40G", "null")):
+        generate(
+            archive, f"model={model} nodes={nodes} nproc=12 bw={cap}", 0.1 + (nodes > 1) / int(cap.strip("Gnul") or 100)
+        )
+    generate(archive, "nodes=4 nproc=12 bw=1G train.compress=fp16", 0.55, name=HOSTILE, sent_bytes=500_000)
+    generate(archive, "nodes=4 nproc=12 bw=1G", 0.1, applied=False)
+    damaged = generate(archive, "nodes=2", 1)
+    (damaged.path / "run.json").write_text("{")
+
+    result = project.type("report", "log_archives", "--out", "paper")
+    assert f"{damaged.id}/run.json is damaged" in result.stdout
+    page = browse(project.path / "paper/report.html")
+    curves = [f"{name}_vs_{over}" for name in ("scaling", "throughput") for over in ("bandwidth", "nodes")]
+    assert figures(page) == [*curves, "network_vs_bandwidth", "cpu_vs_bandwidth", "step_parts", "startup"]
+    assert all((project.path / f"paper/{name}.pdf").read_bytes().startswith(b"%PDF") for name in figures(page))
+    text = page.inner_text("body")
+    assert all(words in text for words in (HOSTILE, "NOT APPLIED", "fp16 compression\t0.50 x\t2.00 x", damaged.id))
+    assert len(list(csv.DictReader((project.path / "paper/runs.csv").open()))) == 34
+
+    project.write("paper/mine.png", "kept")
+    project.type("report", min(archive.iterdir()), "--out", "paper")
+    assert {name for name in os.listdir(project.path / "paper") if name.endswith(".png")} == {
+        "mine.png",
+        "timeline.png",
+        "waterfall.png",
+    }

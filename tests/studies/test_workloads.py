@@ -1,0 +1,84 @@
+"""The GPT, image folders, the trainer's options and the all-reduce benchmark."""
+
+import csv
+import json
+import statistics
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tests.support.waiting import require
+
+REAL_TEXT = Path("/usr/share/common-licenses/GPL-3")
+SMALL_GPT = ("+exp=gpt_shakespeare", "model.layers=2", "model.width=96", "model.context=32", "train.batch_size=16")
+
+
+def losses(project):
+    return [float(row["loss"]) for row in csv.DictReader((project.archive / "nodes/0/outputs/loss.csv").open())]
+
+
+def test_the_gpt_learns_a_real_text_that_only_the_controller_has(ssh):
+    require(REAL_TEXT.exists(), "Debian's common licences")
+    ssh.write("book.txt", REAL_TEXT.read_text())
+    record = ssh.run(
+        *SMALL_GPT,
+        "data.file=book.txt",
+        "train.steps=150",
+        "train.lr=0.004",
+        "train.compress=powersgd",
+        "train.bucket_size=100KiB",
+    )
+    assert (record["data"], record["workload"]["dataset"], record["results"]["weights_equal"]) == (
+        "real",
+        "book.txt",
+        True,
+    )
+    # Knowing only how common each character is gives 3.2.
+    assert losses(ssh)[0] > 4 > 3 > statistics.mean(losses(ssh)[-10:])
+
+
+def test_image_folders_with_greyscale_cmyk_and_a_png_train(project):
+    kinds = [("RGB", "JPEG"), ("L", "JPEG"), ("CMYK", "JPEG"), ("RGBA", "PNG")]
+    for split in ("train", "val"):
+        for name, shade in (("n01", 20), ("n02", 230)):
+            folder = project.home / "data/imagenet" / split / name
+            folder.mkdir(parents=True)
+            for number, (mode, kind) in enumerate(kinds):
+                Image.new("RGB", (40 + 30 * number, 90), (shade,) * 3).convert(mode).save(
+                    folder / f"{number}.JPEG", kind
+                )
+    record = project.run(
+        "+exp=resnet50_imagenet", "model=tiny_cnn", "train.batch_size=4", "train.steps=25", "train.lr=0.01"
+    )
+    assert (record["data"], record["results"]["test_samples"], record["results"]["test_accuracy"]) == ("real", 8, 1)
+
+
+def test_accumulation_learns_as_one_large_batch_does_and_mixed_precision_nearly_so(project):
+    def run(*options):
+        record = project.run(*SMALL_GPT, "data=synthetic", "nodes=1", "train.steps=4", "train.eval_samples=0", *options)
+        assert (record["steps"]["count"], record["steps"]["samples_per_step"]) == (4, 16)
+        return losses(project)
+
+    whole, mixed = run(), run("train.precision=bf16", "train.compress=bf16")
+    assert run("train.batch_size=4", "train.accumulate=4") == pytest.approx(whole, abs=1e-4)
+    assert whole != mixed == pytest.approx(whole, abs=0.05)
+
+
+def test_fp16_halves_the_bytes_under_a_cap_that_binds_and_the_report_shows_the_gain(local):
+    options = ("data=synthetic", "train.batch_size=1", "train.steps=12", "train.eval_samples=0", "bw=20Mbit")
+    local.type("-m", *SMALL_GPT, *options, "train.compress=null,fp16")
+    plain, half = local.ask("report", "sweep")["runs"]
+    assert 0.45 < half["sent_bytes_per_step"] / plain["sent_bytes_per_step"] < 0.56
+    assert plain["communication_seconds"] > plain["compute_seconds"]
+    assert "What compression gains" in (local.path / "log_archives/report/report.html").read_text()
+    config = json.loads((local.archive / "run.json").read_text())["workload"]
+    assert local.ask("rerun", "--dry-run")["workload"] == config
+
+
+def test_no_message_size_seems_faster_than_the_cap(local):
+    record = local.run("+exp=allreduce", "nodes=3", "bw=100Mbit", "allreduce.sizes=[32KiB,1MiB]")
+    rows = record["results"]["allreduce"]
+    assert [row["size_bytes"] for row in rows] == [32 << 10, 1 << 20]
+    assert all(row["bus_bps"] == pytest.approx(row["algorithm_bps"] * 4 / 3) and row["bus_bps"] < 103e6 for row in rows)
+    assert "allreduce.pdf" in " ".join(local.ask("report")["files"])

@@ -1,0 +1,82 @@
+"""Writes archives with made-up numbers, for the analysis to be checked against."""
+
+import dataclasses
+import functools
+import itertools
+import json
+from pathlib import Path
+
+import yaml
+
+from ringlab.archive.folder import create_run
+from ringlab.archive.record import planned_record, resolved_config
+from ringlab.config.compose import compose
+from ringlab.control.fitting import assume_hardware
+from ringlab.plan import make_plan
+
+PHASES = {
+    "connect": 0.4,
+    "ship": 0.3,
+    "launch": 0.3,
+    "imports": 3,
+    "rendezvous": 1,
+    "model_and_data": 2,
+    "first_step": 3,
+}
+STEPS = 6
+
+_numbers = itertools.count()
+
+
+@functools.cache
+def _plan(overrides):
+    typed = ["cluster=aws", "nproc=1", "train.steps=6", *overrides.split()]
+    return assume_hardware(make_plan(compose(typed, Path("/nonexistent")), Path("/nonexistent")))
+
+
+def generate(folder, overrides, step_seconds, name=None, gpu="V100", applied=True, sent_bytes=10**6, **changes):
+    """The two warm-up steps are slow, and each later step waits a tenth of its time for input and a fifth for DDP."""
+    plan = _plan(overrides)
+    plan = dataclasses.replace(plan, name=name or plan.name)
+    record = planned_record(plan, [])
+    run = create_run(folder, record["id"])
+    samples = plan.world_size * plan.training.train.batch_size
+    phases = {phase: seconds * plan.nodes**0.3 for phase, seconds in PHASES.items()}
+    startup = {"total_seconds": sum(phases.values()), "phases": phases}
+    record |= {
+        "id": run.id,
+        "status": "succeeded",
+        "started_at": f"{next(_numbers):06}",
+        "duration_seconds": 30,
+        "ec2": None,
+    }
+    record |= {"backend": "nccl", "parameters": 25_557_032, "startup": {**startup, "nodes": [startup] * plan.nodes}}
+    record["steps"] = {
+        "count": STEPS,
+        "warmup_steps": 2,
+        "median_seconds": step_seconds,
+        "samples_per_step": samples,
+        "samples_per_second": samples / step_seconds,
+    }
+    record["bandwidth"] |= {"applied": plan.shapes and applied, "not_applied_reason": None if applied else "no tc"}
+    run.write({**record, **changes})
+    (run.path / "config.yaml").write_text(yaml.safe_dump(resolved_config(plan, [])))
+    (run.path / "code.json").write_text("{}")
+    node = {"gpus": [{"name": gpu}], "cpu_model": "Xeon", "cores": 96, "python": {"torch": "2.13.0"}}
+    (run.path / "hardware.json").write_text(json.dumps([{**node, "core_set": n} for n in range(plan.nodes)]))
+
+    ends = [10, 20, *(20 + step_seconds * n for n in range(1, STEPS - 1))]
+    steps = "".join(
+        f"{n},{end},{10 if n < 3 else step_seconds},1,{step_seconds / 10},{step_seconds / 5}\n"
+        for n, end in enumerate(ends, start=1)
+    )
+    files = {
+        "steps/rank0.csv": "step,end_seconds,step_seconds,samples,input_wait_seconds,communication_seconds\n" + steps,
+        "telemetry/nic.csv": f"time_seconds,tx_bytes\n0,0\n20,{10**9}\n{ends[-1]},{10**9 + sent_bytes * (STEPS - 2)}\n",
+        "telemetry/cpu.csv": "time_seconds,cpu0_percent,cpu1_percent\n1,0,0\n20,100,100\n30,10,30\n",
+        "telemetry/gpu.csv": "time_seconds,gpu,busy_percent\n1,0,0\n20,0,0\n30,0,80\n30,1,100\n",
+    }
+    for relative, text in files.items():
+        (run.node(0) / relative).parent.mkdir(parents=True, exist_ok=True)
+        (run.node(0) / relative).write_text(text)
+    return run

@@ -1,0 +1,80 @@
+"""Baselines, pooling and intervals, on generated archives."""
+
+import pytest
+
+from ringlab.analysis.scaling import estimate, uncompressed_twins
+from ringlab.analysis.study import load_study, runs_under
+from ringlab.report.runs_csv import run_rows
+from tests.support.generated import generate
+
+
+def factors(folder):
+    return [row["scaling_factor"] for row in run_rows(load_study(runs_under(folder)))]
+
+
+def test_one_node_is_the_baseline_for_any_cap_and_its_repeats_are_averaged(tmp_path):
+    bases = [generate(tmp_path, "nodes=1 bw=1G", 1 / 9), generate(tmp_path, "nodes=1", 1 / 11)]
+    generate(tmp_path, "nodes=2 bw=10G", 0.2)
+    generate(tmp_path, "nodes=4 nproc=8", 0.4)
+    assert factors(tmp_path) == pytest.approx([0.9, 1.1, 0.5, 0.25])
+    assert run_rows(load_study(runs_under(tmp_path)))[-1]["baseline"].split() == [run.id for run in bases]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "changes"),
+    [
+        ("model=vgg16", {}),
+        ("train.batch_size=7", {}),
+        ("train.precision=bf16", {}),
+        ("data=synthetic", {}),
+        ("network=rdma", {}),
+        ("+env.NCCL_ALGO=Tree", {}),
+        ("", {"gpu": "A100"}),
+        ("", {"status": "failed"}),
+    ],
+)
+def test_a_run_that_differs_is_no_baseline_and_no_repeat(tmp_path, overrides, changes):
+    generate(tmp_path, "nodes=2", 0.2)
+    generate(tmp_path, f"nodes=2 {overrides}", 0.2, **changes)
+    generate(tmp_path, f"nodes=1 {overrides}", 0.1, **changes)
+    assert factors(tmp_path)[0] is None
+    assert {len(point.runs) for point in load_study(runs_under(tmp_path)).points} == {1}
+
+
+def test_several_nodes_are_a_baseline_only_under_the_same_cap(tmp_path):
+    for overrides, seconds, applied in [
+        ("2 bw=1G", 1, True),
+        ("4 bw=1G", 2, True),
+        ("4 bw=2G", 2, True),
+        ("4 bw=1G", 1, False),
+    ]:
+        generate(tmp_path, f"nodes={overrides}", seconds, applied=applied)
+    assert factors(tmp_path) == [1, 0.5, None, None]
+
+
+def test_a_step_is_split_and_measured_without_its_warm_up(tmp_path):
+    generate(tmp_path, "nodes=2", 0.5, sent_bytes=4 * 10**6)
+    generate(tmp_path, "nodes=2 train.compress=fp16", 0.25)
+    study = load_study(runs_under(tmp_path))
+    steady = study.runs[0].steady
+    assert (steady.input_wait_seconds, steady.compute_seconds, steady.communication_seconds) == pytest.approx(
+        (0.05, 0.35, 0.1)
+    )
+    assert (steady.sent_bytes_per_step, steady.sent_bps, steady.cpu_percent, steady.gpu_percent) == (4e6, 64e6, 20, 90)
+    assert [(a.first, b.first) for a, b in uncompressed_twins(study.points)] == [(study.runs[1], study.runs[0])]
+
+
+def test_intervals_follow_students_t():
+    assert estimate([5]).margin is None
+    assert estimate([1, 2, 3]).margin == pytest.approx(4.303 / 3**0.5)
+    assert estimate([-1, 1] * 10 + [0]).margin == pytest.approx(2.086 / 21**0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["run.json", "config.yaml", "hardware.json", "nodes/0/steps/rank0.csv"])
+@pytest.mark.parametrize("content", [None, b"", b"[]", b'{"format": 1, "status": "\xff'])
+def test_a_damaged_archive_is_named_and_skipped(tmp_path, name, content):
+    sound, damaged = generate(tmp_path, "nodes=1", 1), generate(tmp_path, "nodes=2", 1)
+    (damaged.path / "provenance.json").write_text("{}")
+    (damaged.path / name).unlink() if content is None else (damaged.path / name).write_bytes(content)
+    study = load_study(runs_under(tmp_path))
+    assert ([run.run for run in study.runs], [damaged.id in problem for problem in study.skipped]) == ([sound], [True])
