@@ -26,6 +26,7 @@ lint: .venv/.dev
 
 bench: .venv/.run
 	$(BIN)/python benchmarks/measure.py
+	$(BIN)/python benchmarks/accuracy.py build/accuracy
 
 .venv/.run: pyproject.toml constraints.txt
 	PYTHON=$(PYTHON) scripts/system-packages.sh run

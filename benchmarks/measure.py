@@ -28,8 +28,8 @@ dist.destroy_process_group()
 )
 
 
-def orchestrate(folder: str, *arguments: str) -> tuple[dict[str, Any], float]:
-    """Return a run's record and the seconds that the whole command took."""
+def orchestrate(folder: str, *arguments: str) -> tuple[Any, float]:
+    """Return what --json prints, and the seconds that the whole command took."""
     start = time.perf_counter()
     result = subprocess.run([ORCHESTRATE, "--json", *arguments], cwd=folder, capture_output=True, check=False)
     if result.returncode:

@@ -10,11 +10,12 @@ from ringlab.config.checks import check_settings
 from ringlab.config.schema import Composed, DataSettings, HardwareSettings, Settings, SetupSettings
 from ringlab.config.units import parse_duration, parse_rate, parse_size
 from ringlab.places import ClusterPlan, ContainerPlan, on_controller, plan_cluster, plan_container
-from ringlab.workloads import AllReduce, Training, plan_allreduce, plan_training, training_data
+from ringlab.workloads import AllReduce, Replay, Training, plan_allreduce, plan_replay, plan_training, training_data
 
 _PAYLOADS = {
     "train": Command(("-m", "payloads.train"), True, "train", needs_torch=True, preload=("torch", "torch._dynamo")),
     "allreduce": Command(("-m", "payloads.allreduce"), True, "allreduce", needs_torch=True, preload=("torch",)),
+    "mimic": Command(("-m", "payloads.mimic"), True, "mimic", needs_torch=True, preload=("torch", "torch._dynamo")),
 }
 
 
@@ -35,6 +36,7 @@ class Plan:
     roles: tuple[Role, ...]
     training: Training | None
     allreduce: AllReduce | None
+    replay: Replay | None
     data: DataSettings  # Without a name if the ranks need none of ours.
     container: ContainerPlan | None
     setup: SetupSettings
@@ -113,10 +115,12 @@ def make_plan(composed: Composed, workdir: Path, runs: bool = True, code_dir: Pa
     command = parse_command(settings.command, code_dir or workdir) if own_command else _PAYLOADS[payload or "train"]
     training = plan_training(settings) if payload == "train" else None
     data = _plan_data(settings, workdir, training, wanted=not runs or "data" in composed.choices)
-    default_name = f"{settings.model.name}_{data.name}" if training else command.name
+    replay = plan_replay(settings, workdir) if payload == "mimic" else None
+    default_name = (
+        f"{settings.model.name}_{data.name}" if training else f"replay_{replay.trace.name}" if replay else command.name
+    )
     experiment = None if "model" in composed.choices or data.file else composed.choices.get("exp")
     name = settings.name or experiment or default_name
-    idle = [key for key in composed.overridden if key.startswith(("train.", "model.")) and not training]
     nodes = len(cluster.hosts)
     return Plan(
         name=name,
@@ -124,6 +128,7 @@ def make_plan(composed: Composed, workdir: Path, runs: bool = True, code_dir: Pa
         roles=(Role("default", command, tuple(range(nodes)), settings.nproc),),
         training=training,
         allreduce=plan_allreduce(settings) if payload == "allreduce" else None,
+        replay=replay,
         data=data,
         container=plan_container(settings, command.interpreter),
         setup=settings.setup,
@@ -148,8 +153,26 @@ def make_plan(composed: Composed, workdir: Path, runs: bool = True, code_dir: Pa
         snapshot_limit_bytes=parse_size("snapshot_limit", settings.snapshot_limit),
         archive_dir=on_controller(settings.archive_dir, workdir),
         config={**dataclasses.asdict(settings), "name": name, "nodes": nodes},
-        notes=(f"Only ringlab's own trainer reads {', '.join(idle)}; this run does not.",) * bool(idle),
+        notes=_notes(composed, payload, replay),
     )
+
+
+def _notes(composed: Composed, payload: str | None, replay: Replay | None) -> tuple[str, ...]:
+    readers = {
+        "train": ("train.", "model."),
+        "allreduce": ("allreduce.",),
+        "mimic": ("train.steps", "trace", "step_time", "compression"),
+    }
+    anyones = tuple(key for keys in readers.values() for key in keys)
+    idle = [
+        k for k in composed.overridden if k.startswith(anyones) and not k.startswith(readers.get(payload or "", ()))
+    ]
+    notes = [f"This run makes no use of {', '.join(idle)}."] * bool(idle)
+    if replay and replay.trace.of_tensors and not replay.step_seconds:
+        notes.append(
+            "This trace has only the backward pass, and so has this replay. step_time=TIME adds the rest of a step."
+        )
+    return tuple(notes)
 
 
 def _optional_rate(key: str, text: str | None) -> int | None:

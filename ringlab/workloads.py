@@ -7,13 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ringlab.config.schema import DataSettings, ModelSettings, Settings, TrainSettings
-from ringlab.config.units import describe_size, parse_size
+from ringlab.config.units import describe_size, parse_duration, parse_size
 from ringlab.errors import Refusal, suggest
+from ringlab.traces.format import Step, Trace
+from ringlab.traces.sources import load_trace
+from ringlab.traces.typical import typical_step
 
 ARCHITECTURES = ("resnet50", "resnet101", "vgg16", "tiny_cnn", "gpt")
 MAX_TEXT_BYTES = 1 << 30
 MAX_MESSAGE_BYTES = 16 << 30
 MAX_MESSAGE_SIZES = 256
+MAX_REPLAY_BYTES = 64 << 30
+
+_REPLAY_STEPS = 12
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,29 @@ class Training:
 class AllReduce:
     sizes_bytes: list[int]
     timings: int
+
+
+@dataclass(frozen=True)
+class Replay:
+    trace: Trace
+    step: Step
+    steps: int
+    step_seconds: float | None  # As it was given.
+    compression: float
+
+
+def plan_replay(settings: Settings, workdir: Path) -> Replay:
+    if not settings.trace:
+        raise Refusal("a replay needs a trace.\nName it like this: orchestrate mimic RUN_OR_TRACE")
+    trace = load_trace(workdir / os.path.expanduser(settings.trace))
+    step_seconds = parse_duration("step_time", settings.step_time) if settings.step_time else None
+    step = typical_step(trace, step_seconds)
+    if step.size_bytes / settings.compression > MAX_REPLAY_BYTES:
+        raise Refusal(
+            f"a step of this trace has {describe_size(step.size_bytes)}, "
+            f"and a replay takes up to {describe_size(MAX_REPLAY_BYTES)}."
+        )
+    return Replay(trace, step, settings.train.steps or _REPLAY_STEPS, step_seconds, settings.compression)
 
 
 def plan_training(settings: Settings) -> Training:

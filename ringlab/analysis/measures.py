@@ -95,10 +95,11 @@ def _steady(run: RunFolder, record: Record) -> Steady:
     start, end = ends[WARMUP_STEPS - 1], ends[-1]
     folders = [run.node(index) / "telemetry" for index in _spread(range(record["nodes"]))]
     sent = _mean(_sent_between(folder / "nic.csv", start, end) for folder in folders) if record["nodes"] > 1 else None
+    seconds, waited = record["steps"]["median_seconds"], _mean(_median(rank, "communication_seconds") for rank in ranks)
     return Steady(
-        step_seconds=record["steps"]["median_seconds"],
+        step_seconds=seconds,
         input_wait_seconds=_mean(_median(rank, "input_wait_seconds") for rank in ranks) or 0.0,
-        communication_seconds=_mean(_median(rank, "communication_seconds") for rank in ranks),
+        communication_seconds=max(0, seconds - record["replay"]["compute_seconds"]) if record.get("replay") else waited,
         sent_bytes_per_step=None if sent is None else sent / (len(ends) - WARMUP_STEPS),
         sent_bps=None if sent is None else 8 * sent / (end - start),
         cpu_percent=_mean(_mean_between(cpu_use(folder), start, end) for folder in folders),

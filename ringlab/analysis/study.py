@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ringlab.analysis.measures import Measured, measure
+from ringlab.analysis.overlay import Overlay, overlays
 from ringlab.analysis.scaling import Point, scaling_points
 from ringlab.archive.folder import RunFolder
 from ringlab.errors import Refusal
@@ -19,6 +20,7 @@ _MAX_DEPTH = 3
 class Study:
     runs: list[Measured]
     points: list[Point]
+    overlays: list[Overlay]
     skipped: list[str]
 
 
@@ -45,4 +47,5 @@ def load_study(folders: list[RunFolder]) -> Study:
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OSError) as error:
             skipped.append(f"{folder.path} is damaged: {error!r}")
     runs.sort(key=lambda run: (str(run.record["started_at"]), run.run.id))
-    return Study(runs, scaling_points(runs), skipped)
+    points = scaling_points(runs)
+    return Study(runs, points, overlays(points) if runs[1:] else [], skipped)

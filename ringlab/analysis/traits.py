@@ -63,8 +63,12 @@ def kind_of(record: Record, config: dict[str, Any], hardware: list[dict[str, Any
     work = record["workload"] or {}
     command = "; ".join(shlex.join(role["command"]) for role in record["roles"])
     dataset = f"synthetic data shaped as {work['layout']}" if record["data"] == "synthetic" else work.get("dataset")
+    if replay := record.get("replay"):
+        command = f"REPLAY of {replay['name']}" + " (synthetic data)" * (replay["data"] == "synthetic")
     subject = {
-        "workload": _brief(f"{work['model']} on {dataset}" if dataset else work.get("payload") or command),
+        "workload": _brief(
+            f"{work['model']} on {dataset}" if dataset else command if replay else work.get("payload") or command
+        ),
         "machine": f"{machine(record, hardware)} ({record['cluster']})",
     }
     # Our payloads' own files aside, since what they do is in the record.
@@ -73,7 +77,7 @@ def kind_of(record: Record, config: dict[str, Any], hardware: list[dict[str, Any
         **_training(work),
         "parameters": f"{record['parameters']:,} parameters" if record["parameters"] else "",
         "env": _brief(" ".join(f"{name}={value}" for name, value in sorted(config["env"].items()))),
-        "code": f"{'input' if work else 'code'} {_digest(sorted(read.items()))}" if read else "",
+        "code": f"{'trace' if replay else 'input' if work else 'code'} {_digest(sorted(read.items()))}" if read else "",
         "backend": record["backend"] or "",
         "transport": record["bandwidth"]["transport"],
         "cpu": _brief(_alike([f"{node['cores']} cores of {node['cpu_model']}" for node in hardware])),
@@ -87,6 +91,8 @@ def kind_of(record: Record, config: dict[str, Any], hardware: list[dict[str, Any
         else f"{compress} compression" + f", rank {work['powersgd_rank']}" * (compress == "powersgd"),
         "bucket": f"{describe_size(work['bucket_bytes'])} buckets" if work.get("bucket_bytes") else "",
     }
+    if replay and replay["compression"] != 1:
+        gradients["compress"] = f"{replay['compression']:g} x compression"
     parts = subject, setting, gradients, _network(record) if record["nodes"] > 1 else {}
     return Kind(*(tuple(part.items()) for part in parts))
 

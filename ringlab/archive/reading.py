@@ -33,6 +33,10 @@ class RankFiles:
     def marks(self) -> Path:
         return self.folder / "steps" / f"rank{self.rank}.jsonl"
 
+    @property
+    def traffic(self) -> Path:
+        return self.folder / "steps" / f"rank{self.rank}.traffic.jsonl"
+
 
 def read_config(run: RunFolder) -> dict[str, Any]:
     path = run.path / "config.yaml"

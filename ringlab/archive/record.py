@@ -54,6 +54,7 @@ def planned_record(plan: Plan, secrets: Sequence[str]) -> Record:
         "launcher_reason": plan.spawn_reason(plan.roles[0]),
         "data": None if not plan.training else "synthetic" if plan.synthetic else "real",
         "workload": _workload(plan),
+        "replay": _replay(plan),
         "bandwidth": {
             "requested_bps": plan.rate_bps,
             "applied": False,
@@ -87,7 +88,21 @@ def _ec2(plan: Plan) -> dict[str, Any] | None:
     }
 
 
+def _replay(plan: Plan) -> dict[str, Any] | None:
+    if not (replay := plan.replay):
+        return None
+    return {
+        **{name: getattr(replay.trace, name) for name in ("name", "run", "data")},
+        "compute_seconds": replay.step.compute_seconds,
+        "size_bytes": replay.step.size_bytes,
+        "step_seconds": replay.step_seconds,
+        "compression": replay.compression,
+    }
+
+
 def _workload(plan: Plan) -> dict[str, Any] | None:
+    if plan.replay:
+        return {"payload": "mimic", "steps": plan.replay.steps}
     if plan.allreduce:
         return {"payload": "allreduce", "sizes_bytes": plan.allreduce.sizes_bytes}
     if not plan.training:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from pathlib import Path
 from typing import NoReturn
 
@@ -33,7 +34,7 @@ def split_command(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 def split_reference(words: list[str]) -> tuple[str | None, list[str]]:
     """Return the run that was named, if one was, and the overrides."""
-    named = [word for word in words if os.path.isdir(word) or not ("=" in word or word.startswith("~"))]
+    named = [word for word in words if os.path.exists(word) or not ("=" in word or re.match(r"~\w", word))]
     if named[1:]:
         raise Refusal(f"{named[1]!r} is one argument too many.\nName one run, and then any KEY=VALUE.")
     return next(iter(named), None), [word for word in words if word not in named]

@@ -19,6 +19,8 @@ COMMANDS = (
     "resume",
     "rerun",
     "report",
+    "mimic",
+    "predict",
     "doctor",
     "up",
     "down",

@@ -2,8 +2,8 @@
 
 from ringlab.archive.folder import find_run
 from ringlab.cli.arguments import Parser, archive_dir_in, split_command, split_reference
+from ringlab.cli.origin import command_started
 from ringlab.cli.output import Output
-from ringlab.cli.run import command_started
 from ringlab.cli.running import run_plan, show_plan
 from ringlab.studies.rerun import plan_again
 

@@ -1,19 +1,17 @@
 """Runs distributed PyTorch training under a bandwidth cap, and archives what it measured."""
 
-import os
 import textwrap
-import time
 from pathlib import Path
 
 from ringlab.cli.arguments import Parser, split_command
+from ringlab.cli.origin import command_started
 from ringlab.cli.output import Output
 from ringlab.config.groups import GROUPS, config_files
-from ringlab.node.journal import monotonic_seconds
-from ringlab.node.tools import read_text
 
 _USAGE = """orchestrate [KEY=VALUE...] [-m] [--dry-run] [--detach] [--config FILE.json] [-- SCRIPT_OR_COMMAND ARG...]
        orchestrate ls | status | logs | attach | cancel | resume | rerun  [RUN]
        orchestrate report [RUN_OR_FOLDER...] [--out DIR]
+       orchestrate mimic | predict  RUN_OR_TRACE [KEY=VALUE...]
        orchestrate doctor | up | down  [KEY=VALUE...]
        orchestrate data fetch | verify  NAME
        orchestrate init"""
@@ -63,15 +61,11 @@ def main(arguments: list[str], output: Output) -> int:
     options = parser.parse_intermixed_args(ours)
 
     # Imported late, so that --help does not wait for them.
+    from ringlab.cli.mimic import replay
     from ringlab.cli.running import start
+    from ringlab.config.dt_autorun import is_mimic_config
     from ringlab.studies.request import Request
 
+    if options.config and not command and is_mimic_config(options.config):
+        return replay(None, options, output)
     return start(Request(Path.cwd(), command, options.config), options, output, origin_seconds)
-
-
-def command_started() -> float:
-    """Return when this process began, on the monotonic clock, so that start-up includes our own."""
-    fields = read_text("/proc/self/stat").rpartition(")")[2].split()
-    if not fields:
-        return monotonic_seconds() - time.process_time()
-    return monotonic_seconds() - (time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK"))

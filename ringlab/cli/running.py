@@ -26,14 +26,7 @@ def start(request: Request, options: argparse.Namespace, output: Output, origin_
     if options.multirun or asks_for_sweep(options.overrides):
         from ringlab.cli.sweeping import start_sweep
 
-        if options.detach:
-            raise Refusal(
-                "a sweep needs its controller, so it cannot be detached.\n"
-                "Use tmux or nohup; `orchestrate resume` goes on after a break."
-            )
-        return start_sweep(
-            request, expand(options.overrides, request.workdir, options.multirun), options.dry_run, output
-        )
+        return start_sweep(request, expand(options.overrides, request.workdir, options.multirun), options, output)
     try:
         plan = request.plan(options.overrides)[1]
     except Refusal as error:

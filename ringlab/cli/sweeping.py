@@ -1,5 +1,6 @@
 """Runs the cells of a sweep one after another, for `orchestrate -m` and `resume`."""
 
+import argparse
 import contextlib
 import dataclasses
 import shlex
@@ -26,11 +27,16 @@ from ringlab.studies.request import Request
 from ringlab.studies.sweep import Cell, Slot, all_slots, check_nodes, latest_runs, plan_cells, save_sweep
 
 
-def start_sweep(request: Request, grid: Grid, dry_run: bool, output: Output) -> int:
+def start_sweep(request: Request, grid: Grid, options: argparse.Namespace, output: Output) -> int:
+    if options.detach:
+        raise Refusal(
+            "a sweep needs its controller, so it cannot be detached.\n"
+            "Use tmux; `orchestrate resume` goes on after a break."
+        )
     cells = plan_cells(request, grid)
     slots = all_slots(len(cells), grid.repeats)
     size = f"{count(len(cells), 'cell')} x {count(grid.repeats, 'repeat')}"
-    if dry_run:
+    if options.dry_run:
         records = [planned_document(preview(cell.plan)) for cell in cells]
         output.terminal.write(
             [f"plan: a sweep of {size}", *(f"  {c.label}: {headline(r)}" for c, r in zip(cells, records, strict=True))]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ringlab.config.files import read_text_file
-from ringlab.config.overrides import parse_override, quoted
+from ringlab.config.overrides import literal, parse_override
 from ringlab.config.units import format_rate, parse_rate
 from ringlab.errors import Refusal, suggest
 
@@ -39,19 +39,18 @@ class Imported:
     command: list[str] = field(default_factory=list)
     code_dir: Path | None = None  # The script's folder, if it is not under the working directory.
     notes: list[str] = field(default_factory=list)
-    is_mimic: bool = False
 
 
-def import_config(path: Path, arguments: Sequence[str], workdir: Path, has_command: bool = False) -> Imported:
+def import_config(path: Path, arguments: Sequence[str], workdir: Path, wants_script: bool) -> Imported:
     content, result = _read(path), Imported()
     typed = {override.key: override.value for override in map(parse_override, arguments)}
     try:
         placing = _place(content, typed, result)
         _network(content, typed, result)
-        if not has_command:
+        if wants_script:
             _script(content, workdir, result)
         if name := os.path.basename(_text(content, "log_folder").rstrip("/")):
-            result.overrides.append(f"name={_literal(name)}")
+            result.overrides.append(f"name={literal(name)}")
     except Refusal as error:
         raise Refusal(f"{path}: {error}") from error
     if unused := [key for key in content if key not in _USED]:
@@ -67,8 +66,22 @@ def _hint(key: str) -> str:
     )
 
 
-def _literal(text: str) -> str:
-    return quoted(text.replace("${", "\\${"))
+def is_mimic_config(path: Path) -> bool:
+    """Such a file has hosts and no script."""
+    try:
+        return path.suffix.lower() == ".json" and not _text(_read(path), "script_path")
+    except Refusal:
+        return False
+
+
+def recorded_setting(path: Path) -> tuple[int, int, int | None]:
+    """Return a file's number of nodes, its ranks on each, and its cap."""
+    content = _read(path)
+    try:
+        limit = _text(content, "bw_limit")
+        return len(_hosts(content)), _gpus(content), parse_rate("bw_limit", limit) if limit else None
+    except Refusal as error:
+        raise Refusal(f"{path}: {error}") from error
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -98,16 +111,24 @@ def _text(content: dict[str, Any], key: str) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _place(content: dict[str, Any], typed: dict[str, Any], result: Imported) -> list[str]:
-    """Return what has to come after the typed overrides: the hosts, with the blanks filled."""
+def _hosts(content: dict[str, Any]) -> list[str | None]:
     listed = content.get("nodes", ["localhost"])
     if not (isinstance(listed, list) and listed and all(host is None or isinstance(host, str) for host in listed)):
         raise Refusal('nodes should be a list of hosts, such as ["localhost", "gpu-b"].')
+    return listed
+
+
+def _gpus(content: dict[str, Any]) -> int:
     gpus = re.fullmatch(r"([0-9]{1,6})(\.0*)?", _text(content, "ngpu") or "1")
     if not gpus or not int(gpus[1]):
         raise Refusal(f"nGPU is {_text(content, 'ngpu')!r}, and should be a whole number from 1 up.")
-    result.overrides += [f"nodes={len(listed)}", f"nproc={int(gpus[1])}"]
+    return int(gpus[1])
 
+
+def _place(content: dict[str, Any], typed: dict[str, Any], result: Imported) -> list[str]:
+    """Return what has to come after the typed overrides: the hosts, with the blanks filled."""
+    listed = _hosts(content)
+    result.overrides += [f"nodes={len(listed)}", f"nproc={_gpus(content)}"]
     user, hosts = _text(content, "host_user"), [(host or "").strip() for host in listed]
     given = typed.get("cluster.hosts") or []
     given = [host.strip() for host in given.split(",")] if isinstance(given, str) else list(map(str, given))
@@ -132,7 +153,7 @@ def _place(content: dict[str, Any], typed: dict[str, Any], result: Imported) -> 
             f"Fill the blanks, or name all {count} hosts, with 'cluster.hosts=[a,b]'. Or add cluster=aws or local."
         )
     return ["cluster=ssh"] * ("cluster" not in typed) + [
-        f"cluster.hosts=[{','.join(map(_literal, filter(None, hosts)))}]"
+        f"cluster.hosts=[{','.join(map(literal, filter(None, hosts)))}]"
     ]
 
 
@@ -141,7 +162,7 @@ def _network(content: dict[str, Any], typed: dict[str, Any], result: Imported) -
         limit = _text(content, "bw_limit")
         result.overrides.append(f"bw={format_rate(parse_rate('bw_limit', limit)) if limit else 'null'}")
     if interface := _text(content, "eth"):
-        result.overrides.append(f"network.preferred_interface={_literal(interface)}")
+        result.overrides.append(f"network.preferred_interface={literal(interface)}")
     if label := _text(content, "default_bw"):
         try:  # It never reached tc, so its Gbps did mean bits.
             rate = format_rate(parse_rate("default_bw", re.sub("(?i)bps$", "bit", label)))
@@ -153,8 +174,7 @@ def _network(content: dict[str, Any], typed: dict[str, Any], result: Imported) -
 def _script(content: dict[str, Any], workdir: Path, result: Imported) -> None:
     script = _text(content, "script_path")
     if not script:
-        result.is_mimic = True
-        return
+        raise Refusal("script_path is blank.")
     listed = content.get("script_args")
     try:
         arguments = list(map(str, listed)) if isinstance(listed, list) else shlex.split(_text(content, "script_args"))

@@ -40,18 +40,22 @@ def decode(data: bytes) -> str:
     return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
 
 
-def read_text_file(path: Path) -> str:
+def read_text_file(path: Path, limit_bytes: int = MAX_FILE_BYTES, fallback: str | None = None) -> str:
+    """A `fallback` encoding is for files in which only prose can be other than ASCII."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise Refusal(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a config file.")
-        return decode(data).rstrip("\x1a")  # A DOS end-of-file mark.
+            data = file.read(limit_bytes + 1)
+        if len(data) > limit_bytes:
+            raise Refusal(f"{path} is larger than {limit_bytes >> 20} MiB, the limit for such a file.")
+        text = decode(data)
     except OSError as error:
         raise Refusal(f"cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise Refusal(f"{path}, line {line}: this is not UTF-8.\nSave the file as UTF-8.") from error
+        if not fallback:
+            line = data[: error.start].count(b"\n") + 1
+            raise Refusal(f"{path}, line {line}: this is not UTF-8.\nSave the file as UTF-8.") from error
+        text = data.decode(fallback)
+    return text.rstrip("\x1a")  # A DOS end-of-file mark.
 
 
 def read_config(path: Path) -> tuple[dict[str, Any], str | None]:

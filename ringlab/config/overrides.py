@@ -51,6 +51,15 @@ def _parse_structure(key: str, text: str) -> Any:
     )
 
 
+def literal(text: str) -> str:
+    """Write text as one value in which nothing is interpolated."""
+    return quoted(without_interpolation(text))
+
+
+def without_interpolation(text: str) -> str:
+    return re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + "\\${", text)
+
+
 def quoted(text: str) -> str:
     """Write text as one value in Hydra's grammar, where a backslash counts only before a quote."""
     return '"' + re.sub(r'(\\*)("|\Z)', lambda m: m[1] * 2 + ("\\" + m[2] if m[2] else ""), text) + '"'

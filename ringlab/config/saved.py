@@ -1,7 +1,6 @@
 """Composes from a config that an archive kept, so that later changes under conf/ alter nothing."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from ringlab.config.compose import compose
 from ringlab.config.groups import GROUPS
 from ringlab.config.keys import leaves, settings_from
-from ringlab.config.overrides import Override, parse_override
+from ringlab.config.overrides import Override, parse_override, without_interpolation
 from ringlab.config.schema import Composed
 from ringlab.errors import Refusal
 
@@ -39,4 +38,4 @@ def _as_text(value: Any) -> Any:
         return {key: _as_text(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_as_text, value))
-    return re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + "\\${", value) if isinstance(value, str) else value
+    return without_interpolation(value) if isinstance(value, str) else value

@@ -150,6 +150,9 @@ class Settings:
     nproc: int | None = None
     bw: str | None = None
     payload: str = "train"
+    trace: str | None = None
+    step_time: str | None = None
+    compression: float = 1
     command: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     launcher: str = "fork"

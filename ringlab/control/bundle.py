@@ -12,7 +12,7 @@ from ringlab.control.snapshot import Snapshot
 from ringlab.errors import Refusal
 
 
-def pack_bundle(output: IO[bytes], snapshot: Snapshot | None, inputs: dict[str, str]) -> dict[str, str]:
+def pack_bundle(output: IO[bytes], snapshot: Snapshot | None, inputs: dict[str, str | bytes]) -> dict[str, str]:
     """Write the bundle, and return the SHA-256 of each file that the ranks will find, `inputs` among them."""
     with tarfile.open(fileobj=output, mode="w:gz", compresslevel=1) as bundle:
         _add_file(bundle, PACKAGE / "node" / "sitehook.py", "runtime/sitecustomize.py")
@@ -21,9 +21,18 @@ def pack_bundle(output: IO[bytes], snapshot: Snapshot | None, inputs: dict[str, 
             digests = _add_snapshot(bundle, snapshot)
         else:
             digests = _add_package(bundle, bundled_folder("payloads"), "code/payloads")
-        digests |= {name: _add_file(bundle, Path(path), f"code/{name}") for name, path in inputs.items()}
+        digests |= {name: _add_input(bundle, source, f"code/{name}") for name, source in inputs.items()}
     output.flush()
     return {name.removeprefix("code/"): digest for name, digest in digests.items()}
+
+
+def _add_input(bundle: tarfile.TarFile, source: str | bytes, name: str) -> str:
+    if isinstance(source, str):
+        return _add_file(bundle, Path(source), name)
+    info = tarfile.TarInfo(name)
+    info.size = len(source)
+    bundle.addfile(info, io.BytesIO(source))
+    return hashlib.sha256(source).hexdigest()
 
 
 def _add_package(bundle: tarfile.TarFile, folder: Path, name: str) -> dict[str, str]:

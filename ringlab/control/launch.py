@@ -28,6 +28,8 @@ from ringlab.control.whereabouts import Whereabouts
 from ringlab.node.journal import Journal, monotonic_seconds
 from ringlab.node.wire import CHUNK_BYTES
 from ringlab.plan import Plan
+from ringlab.traces.format import FILE_NAME as TRACE_FILE
+from ringlab.traces.format import trace_text
 
 _SHIP_SECONDS = 600
 
@@ -89,6 +91,8 @@ def _describe(run: RunFolder, cleared: Cleared, digests: dict[str, str], secrets
     config = yaml.safe_dump(resolved_config(cleared.plan, secrets), sort_keys=False, allow_unicode=True)
     write_atomically(run.path / "config.yaml", config)
     run.write_json("code.json", digests)
+    if cleared.plan.replay:
+        write_atomically(run.path / TRACE_FILE, trace_text(cleared.plan.replay.trace))
     hardware = [
         {"node": index, "host": host, **dataclasses.asdict(site.facts), **dataclasses.asdict(site.attachment)}
         for index, (host, site) in enumerate(zip(cleared.plan.cluster.hosts, cleared.sites, strict=True))

@@ -1,15 +1,19 @@
 """Words a plan as the command line of one of our payloads."""
 
 import dataclasses
+import json
 import os
 
 from ringlab.plan import Plan
 
 _TEXT = "input.txt"
+_STEP = "step.json"
 
 
-def shipped_inputs(plan: Plan) -> dict[str, str]:
-    """Map the name of each file that travels with a payload to its path here."""
+def shipped_inputs(plan: Plan) -> dict[str, str | bytes]:
+    """Map the name of each file that travels with a payload to its path here, or to its content."""
+    if plan.replay:
+        return {_STEP: json.dumps(dataclasses.asdict(plan.replay.step)).encode()}
     return {_TEXT: plan.data.file} if plan.training and plan.data.file else {}
 
 
@@ -30,6 +34,9 @@ def payload_arguments(plan: Plan, data_path: str | None) -> list[str]:
             "timings": plan.allreduce.timings,
             "device": plan.device,
         }
+    elif replay := plan.replay:
+        options = {"step": _STEP, "steps": replay.steps, "buffer_bytes": replay.trace.buffer_bytes}
+        options |= {"compression": replay.compression, "device": plan.device}
     listed = {
         name: value if isinstance(value, list) else [value] for name, value in options.items() if value is not None
     }

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ringlab.analysis.summary import summarise
-from ringlab.archive.folder import Record, RunFolder
+from ringlab.analysis.tracing import build_trace
+from ringlab.archive.folder import Record, RunFolder, write_atomically
 from ringlab.archive.reading import first_event, node_events
 from ringlab.archive.record import ENDED, is_complete
 from ringlab.clusters.agent import Gone, Unreachable
@@ -17,6 +18,8 @@ from ringlab.control.mirror import NodeMirror
 from ringlab.control.whereabouts import load_whereabouts
 from ringlab.errors import RinglabError
 from ringlab.node.journal import Journal, monotonic_seconds
+from ringlab.traces.format import FILE_NAME as TRACE_FILE
+from ringlab.traces.format import trace_text
 
 _TICK_SECONDS = 0.05
 # Once one node has ended the others do too, so one that we cannot reach is not worth a longer wait.
@@ -158,6 +161,8 @@ def _finish(
         journal.record("cancel_requested", time_seconds=None)
     record = {**record, "uncollected": list(errors), "notes": [*record["notes"], *notes]}
     record = summarise(run, record, ended=True)
+    if trace := build_trace(run, record):
+        write_atomically(run.path / TRACE_FILE, trace_text(trace))
     run.write(record)
     if not errors:
         run.cancel_request.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from ringlab.config.files import MAX_FILE_BYTES, decode
+from ringlab.config.files import read_text_file
 from ringlab.errors import Refusal
 
 MAX_FILES = 64
@@ -61,19 +61,8 @@ def _read(path: Path, into: list[str], found: Requirements, workdir: Path, seen:
 
 
 def _lines(path: Path) -> list[str]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise Refusal(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a requirements file.")
-        text = decode(data)
-    except OSError as error:
-        raise Refusal(
-            f"cannot read {path}: {error.strerror}.\nName the file with setup.requirements=FILE, or null."
-        ) from error
-    except UnicodeDecodeError:
-        text = data.decode("latin-1")  # Only a comment can hold such a byte.
-    uncommented = "\n".join(re.sub(r"(^|\s)#.*", "", line).strip() for line in text.rstrip("\x1a").splitlines())
+    text = read_text_file(path, fallback="latin-1")
+    uncommented = "\n".join(re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
     if re.search("[\0-\x08]", uncommented):
         raise Refusal(f"{path} is not a text file.\nSave it as UTF-8.")
     return [line for line in map(str.strip, uncommented.replace("\\\n", " ").split("\n")) if line]

@@ -15,7 +15,7 @@ _MAX_BACKLOG_BYTES = 4 << 20
 _BAR_SECONDS = 0.2
 _LINE_SECONDS = 5.0
 _PACE_SECONDS = 5.0  # How long steps are watched before their pace is trusted.
-_TRAINER_TOTAL = re.compile(r"training for ([\d,]+) steps")
+_TRAINER_TOTAL = re.compile(r"(?:training|replaying) for ([\d,]+) steps")
 
 
 class LogReader:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from ringlab.archive.folder import Record, RunFolder
@@ -58,6 +59,12 @@ def plan_lines(record: Record, shipped: str, archive_dir: Path) -> list[str]:
     work = record["workload"] or {}
     if work.get("payload") == "allreduce":
         rows.append(("all-reduce", ", ".join(map(describe_size, work["sizes_bytes"]))))
+    if replay := record["replay"]:
+        size, sleep = describe_size(replay["size_bytes"]), describe_duration(replay["compute_seconds"])
+        what = f"{size} of gradients and {sleep} of sleep"
+        rows.append(
+            ("replay", f"{count(work['steps'], 'step')} of {replay['run'] or replay['name']}, each with {what}")
+        )
     if work.get("payload") == "train":
         lengths = [count(work[key], key[:-1]) for key in ("steps", "epochs") if work[key]]
         length = " or ".join(lengths) or "its usual length (a few steps on CPUs)"
@@ -91,7 +98,9 @@ def node_lines(hardware: list[dict[str, object]]) -> list[str]:
 def run_labels(record: Record) -> list[str]:
     """Return what a reader must know wherever this run's speed is shown."""
     unapplied = record["bandwidth"]["not_applied_reason"]
-    return ["synthetic data"] * (record["data"] == "synthetic") + ["cap not applied"] * bool(unapplied)
+    replay = record.get("replay") or {}
+    synthetic = "synthetic" in (record["data"], replay.get("data"))
+    return ["replay"] * bool(replay) + ["synthetic data"] * synthetic + ["cap not applied"] * bool(unapplied)
 
 
 def _network(record: Record) -> str:
@@ -112,7 +121,16 @@ def measurement_rows(record: Record) -> list[tuple[str, str]]:
     labels = f" ({', '.join(run_labels(record))})" if run_labels(record) else ""
     if steps["count"]:
         rate, warmup = steps["samples_per_second"], steps["warmup_steps"]
-        rows.append(("throughput", f"{rate:,.1f} samples/s{labels}" if rate else "unknown: no batch size was seen"))
+        if replay := record.get("replay"):
+            computing = describe_duration(replay["compute_seconds"])
+            rows.append(
+                (
+                    "replay",
+                    f"of {replay['run'] or replay['name']}: no model ran, and {computing} of each step was sleep",
+                )
+            )
+        else:
+            rows.append(("throughput", f"{rate:,.1f} samples/s{labels}" if rate else "unknown: no batch size was seen"))
         basis = f"median of {count(steps['count'] - warmup, 'step')} after {warmup} of warm-up"
         rows.append(("step time", f"{describe_duration(steps['median_seconds'])}, {basis}{'' if rate else labels}"))
     if results and results.get("test_accuracy") is not None:
@@ -179,5 +197,9 @@ def listing_lines(records: list[Record]) -> list[str]:
         speed = describe_duration(seconds) if seconds else "-", f"{rate:,.1f}" if rate else "-"
         labels = run_labels(record) + ["incomplete"] * bool(record["uncollected"])
         rows.append((record["id"], record["status"], record["cluster"], *size, *speed, ", ".join(labels)))
+    return aligned(rows)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from ringlab.analysis.measures import Measured
+from ringlab.analysis.overlay import Overlay, step_seconds
 from ringlab.analysis.scaling import Estimate, Point, uncompressed_twins
 from ringlab.analysis.study import Study
 from ringlab.analysis.traits import differences
 from ringlab.config.units import describe_duration, describe_rate, describe_size, format_rate
 from ringlab.report.figures.allreduce import timed_sizes
 from ringlab.report.figures.curves import by_subject, cap_words, size_words
+from ringlab.report.figures.overlay import labels
 from ringlab.report.summary import count, measurement_rows, run_labels
 
 
@@ -30,6 +32,7 @@ def cautions(study: Study) -> list[str]:
     brief = sum(r.record["status"] == "succeeded" and not r.steady and r.record["steps"]["count"] > 0 for r in runs)
     return [
         *those(sum(run.record["data"] == "synthetic" for run in runs), "used synthetic data."),
+        *those(sum(bool(run.record.get("replay")) for run in runs), "replayed a trace, and trained nothing."),
         *those(unapplied, "asked for a cap that was NOT APPLIED."),
         *those(
             sum(run.shared_cores for run in runs),
@@ -112,6 +115,51 @@ def compression_tables(points: list[Point]) -> list[Table]:
     ]
     headings = ["Workload", "Size", "Cap", "Method", "Bytes sent", "Speed"]
     return [Table("What compression gains over the same run without it", headings, rows)] if rows else []
+
+
+def overlay_tables(overlays: list[Overlay]) -> list[Table]:
+    def row(overlay: Overlay, cap: int | None) -> list[str]:
+        measured, replayed = (
+            step_seconds(line[cap]) if cap in line else None for line in (overlay.measured, overlay.replayed)
+        )
+        real, point = measured or replayed, overlay.measured.get(cap) or overlay.replayed[cap]
+        sent = point.steady("sent_bps")
+
+        def beside(seconds: float | None) -> str:
+            error = f" ({seconds / measured - 1:+.1%})" if seconds and measured else ""
+            return f"{seconds * 1000:,.1f}{error}" if seconds else ""
+
+        cells = [format_rate(cap) if cap else "no cap", f"{measured * 1000:,.1f}" if measured else "", beside(replayed)]
+        if not (cap and real):
+            return [*cells, "", "", "", ""]
+        shortfall = overlay.alone_seconds / overlay.ideal_seconds(cap) - overlay.alone_seconds / real
+        own = any(run.record["id"] == overlay.forecast.trace.run for run in point.runs)
+        remarks = ["the trace is this run's own"] * own + overlay.beyond(cap)
+        return [
+            *cells,
+            beside(overlay.predicted_seconds(cap)),
+            f"{shortfall:.2f}",
+            f"{sent.mean / cap:.0%}" if sent else "",
+            "; ".join(remarks),
+        ]
+
+    headings = [
+        "Cap",
+        "Measured (ms)",
+        "Replayed (ms)",
+        "Predicted (ms)",
+        "Scaling short of the ideal",
+        "Link use",
+        "About the prediction",
+    ]
+    return [
+        Table(
+            f"Step times from one trace: {overlay.kind.title}, {label}",
+            headings,
+            [row(overlay, cap) for cap in overlay.caps],
+        )
+        for overlay, label in zip(overlays, labels(overlays), strict=True)
+    ]
 
 
 def runs_table(runs: list[Measured]) -> Table:

@@ -16,7 +16,8 @@ from ringlab.report.figures.allreduce import allreduce_figures
 from ringlab.report.figures.bars import startup_figures, step_figures
 from ringlab.report.figures.curves import curves
 from ringlab.report.figures.one_run import run_figures
-from ringlab.report.figures.style import Drawing, house_style
+from ringlab.report.figures.overlay import overlay_figures
+from ringlab.report.figures.style import Drawing, house_style, save
 from ringlab.report.runs_csv import csv_text, run_rows
 from ringlab.report.summary import count, headline
 
@@ -30,7 +31,7 @@ def write_report(study: Study, folder: Path) -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         _remove_earlier_figures(folder)
         with house_style():
-            pictures = [save_drawing(drawing, folder) for drawing in _drawings(study)]
+            pictures = [_picture(drawing, folder) for drawing in _drawings(study)]
         _write_text(folder / "runs.csv", csv_text(run_rows(study)))
         template = Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8")
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
@@ -62,16 +63,17 @@ def _drawings(study: Study) -> Iterator[Drawing]:
     if len(study.runs) == 1:
         return itertools.chain(allreduce_figures(study.runs), run_figures(study.runs[0]))
     return itertools.chain(
-        curves(study.points), step_figures(study.points), allreduce_figures(study.runs), startup_figures(study.runs)
+        curves(study.points),
+        overlay_figures(study.overlays),
+        step_figures(study.points),
+        allreduce_figures(study.runs),
+        startup_figures(study.runs),
     )
 
 
-def save_drawing(drawing: Drawing, folder: Path) -> dict[str, Any]:
+def _picture(drawing: Drawing, folder: Path) -> dict[str, Any]:
     """Write the figure's two files, and return what the page needs of it."""
-    figure, png = drawing.figure, folder / f"{drawing.name}.png"
-    figure.savefig(png)
-    figure.set_layout_engine("none")  # It has just been laid out, which is most of the work.
-    figure.savefig(png.with_suffix(".pdf"), metadata={"CreationDate": None})
+    figure, png = drawing.figure, save(drawing.figure, folder / drawing.name)
     width = round(figure.get_figwidth() * _PIXELS_PER_INCH)
     return {**vars(drawing), "figure": None, "png": base64.b64encode(png.read_bytes()).decode(), "width": width}
 
@@ -97,5 +99,5 @@ def _words(study: Study) -> dict[str, Any]:
         "title": sweeps.pop() or "Scaling study" if len(sweeps) == 1 else "Scaling study",
         "subtitle": f"{count(len(runs), 'run')}. Warm-up steps are left out; ± is half of a 95% interval over repeats.",
         "tables_before": tables.point_tables(study.points) + tables.compression_tables(study.points),
-        "tables_after": [tables.runs_table(runs)],
+        "tables_after": [*tables.overlay_tables(study.overlays), tables.runs_table(runs)],
     }

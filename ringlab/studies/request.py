@@ -1,14 +1,17 @@
 """What was typed, apart from the overrides, and the plans that follow from it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ringlab.config.compose import Memo, compose
-from ringlab.config.dt_autorun import Imported, import_config
+from ringlab.config.dt_autorun import Imported, import_config, recorded_setting
+from ringlab.config.overrides import parse_override
 from ringlab.config.schema import Composed
-from ringlab.errors import Refusal
+from ringlab.config.units import format_rate
 from ringlab.plan import Plan, make_plan
+from ringlab.traces.sources import load_trace
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,21 @@ class Request:
     _memo: Memo = field(default_factory=dict)
 
     def plan(self, overrides: Sequence[str]) -> tuple[Composed, Plan]:
+        trace = {override.key: override.value for override in map(parse_override, overrides)}.get("trace")
+        overrides = [*(self._as_recorded(trace) if isinstance(trace, str) else []), *overrides]
         imported = Imported(list(overrides))
         if self.config_file:
-            imported = import_config(self.config_file, overrides, self.workdir, bool(self.command))
-        if imported.is_mimic:
-            raise Refusal(f"{self.config_file} has hosts but no script_path.\nName a script after `--`.")
+            imported = import_config(self.config_file, overrides, self.workdir, not (self.command or trace))
         composed = compose(imported.overrides, self.workdir, self.command or imported.command, self._memo)
         return composed, make_plan(composed, self.workdir, code_dir=imported.code_dir).noting(*imported.notes)
+
+    def _as_recorded(self, path: str) -> list[str]:
+        """A replay has the recorded size and cap, but no more than the hosts in a config file can take."""
+        trace = load_trace(self.workdir / os.path.expanduser(path.replace("\\${", "${")))
+        if not trace.nodes:
+            return []
+        nodes, nproc = trace.nodes, trace.nproc or 1
+        if self.config_file:
+            most_nodes, most_nproc, _ = recorded_setting(self.config_file)
+            nodes, nproc = min(nodes, most_nodes), min(nproc, most_nproc)
+        return [f"nodes={nodes}", f"nproc={nproc}", f"bw={format_rate(trace.cap_bps) if trace.cap_bps else 'null'}"]

@@ -28,6 +28,7 @@ def plan_again(run: RunFolder, overrides: Sequence[str], command: Sequence[str])
     config["archive_dir"] = str(run.path.parent)
     if config.get("command"):
         config["command"] = record["roles"][0]["command"]  # There the script's path is relative to the code.
+    config["trace"] = str(run.path) if record.get("replay") else None
     composed = restore(config, overrides, workdir, command)
     refill_secrets(composed.settings)
     with tempfile.TemporaryDirectory() as scratch:

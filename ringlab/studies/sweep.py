@@ -46,7 +46,8 @@ def plan_cells(request: Request, grid: Grid) -> list[Cell]:
             continue
         if holds_tcp and (plan.efa or composed.choices.get("network") == "rdma"):
             plan = plan.noting("A sweep over bw uses TCP in every cell, so that its curve shows the cap alone.")
-        cells.append(Cell(" ".join(redact_arguments(overrides, plan_secrets(plan))) or plan.name, composed, plan))
+        words = [Path(str(plan.config["trace"])).name if o.startswith("trace=") else o for o in overrides]
+        cells.append(Cell(" ".join(redact_arguments(words, plan_secrets(plan))) or plan.name, composed, plan))
     if problems:
         lines = [f"{label}: {text}" if label else text for text, label in list(problems.items())[:5]]
         raise Refusal("\n".join(["the sweep has cells that cannot run, so nothing was started.", *lines]))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def install(setting: str) -> None:
-    """`setting` is the command's start on the monotonic clock, a space, and the stem of our two files."""
+    """`setting` is the command's start on the monotonic clock, a space, and the stem of our files."""
     origin, stem = setting.split(" ", 1)
     journal = Journal(f"{stem}.jsonl", float(origin))
 
@@ -25,7 +25,7 @@ def install(setting: str) -> None:
         try:
             from .hooks import Probe
 
-            Probe(journal, f"{stem}.csv").attach()
+            Probe(journal, stem).attach()
         except Exception as error:
             journal.record("probe_failed", message=repr(error))
 

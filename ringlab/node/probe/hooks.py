@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ..journal import Journal
+from .recorder import Recorder
 from .samples import SampleCounter, is_batch_first
 from .steps import StepWriter, device_clock
 from .waits import Waits
@@ -22,11 +23,13 @@ _DDP = torch.nn.parallel.DistributedDataParallel
 
 
 class Probe:
-    def __init__(self, journal: Journal, steps_path: str) -> None:
+    def __init__(self, journal: Journal, stem: str) -> None:
         self._journal = journal
-        self._steps = StepWriter(steps_path, journal.now)
+        self._steps = StepWriter(f"{stem}.csv", journal.now)
         self._samples = SampleCounter()
-        self._waits = Waits(self._steps.mark, self._guard)
+        self._traffic_path = f"{stem}.traffic.jsonl"
+        self._recorder: Recorder | None = None
+        self._waits = Waits(self._steps.mark, self._guard, lambda kind: self._recorder and self._recorder.note(kind))
         self._pid: int | None = os.getpid()  # None once the probe has failed.
         self._marked: set[str] = set()
         self._optimizer: weakref.ref[Any] | None = None
@@ -43,9 +46,14 @@ class Probe:
         self._wrap(torch.optim.Optimizer, "__init__", after=self._on_optimizer)
         self._wrap(_BaseDataLoaderIter, "__init__", after=self._on_loader)
         self._wrap(_BaseDataLoaderIter, "__next__", after=self._on_batch)
-        atexit.register(self._guard(self._steps.finish))
+        atexit.register(self._guard(self._finish))
 
-    def _guard(self, observer: Callable[..., None]) -> Callable[..., None]:
+    def _finish(self) -> None:
+        self._steps.finish()
+        if self._recorder:
+            self._recorder.finish()
+
+    def _guard(self, observer: Callable[..., object]) -> Callable[..., None]:
         """Keep an observer's errors from the script, and keep it quiet in the script's forked children."""
 
         def guarded(*arguments: Any, **keywords: Any) -> None:
@@ -105,7 +113,11 @@ class Probe:
             "model_wrapped",
             parameters=sum(p.numel() for p in parameters),
             gradient_bytes=sum(p.numel() * p.element_size() for p in parameters if p.requires_grad),
+            buffer_bytes=sum(b.numel() * b.element_size() for b in model.buffers())
+            * bool(model.will_sync_module_buffers()),
         )
+        if torch.distributed.get_rank() == 0:
+            self._recorder = Recorder(self._traffic_path, self._steps.mark, self._guard, self._waits.on_reduce)
         self._samples.batch_first = is_batch_first(model)
         # On the class, since a hook on the model would be pickled and copied along with it. DDP calls this
         # method outside the graphs that torch.compile makes.
@@ -168,6 +180,8 @@ class Probe:
             if self._step_depth <= 0:  # A subclass that calls super().step() passes here twice.
                 self._steps.end_step(self._samples.take(), self._input_wait_seconds, self._waits.take())
                 self._input_wait_seconds = 0.0
+                if self._recorder:
+                    self._recorder.end_step()
 
 
 def _raised_by_script(error: Exception) -> bool:

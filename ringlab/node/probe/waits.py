@@ -10,6 +10,7 @@ import torch
 from .samples import tensors_in
 
 Span = tuple[Any, Any]  # Two times on the host, or two device events.
+Guard = Callable[[Callable[..., object]], Callable[..., None]]
 
 
 class Waits:
@@ -18,16 +19,18 @@ class Waits:
     Callbacks run in order. Ours, queued as the pass starts, runs just before it, and one that ours queues just after.
     """
 
-    def __init__(self, mark: Callable[[], Any], guard: Callable[[Callable[..., None]], Callable[..., None]]) -> None:
-        self._mark, self._guard = mark, guard
+    def __init__(self, mark: Callable[[], Any], guard: Guard, note: Callable[[str], object]) -> None:
+        self._mark, self._guard, self._note = mark, guard, note
         self._spans: list[Span] | None = None  # None until there is a model to wait for.
         self._began: Any = None
         self._armed = False
 
-    def begin(self) -> None:
+    def begin(self, kind: str = "wait") -> None:
         self._began = self._mark()
+        self._note(kind)
 
-    def end(self, *_: object) -> None:
+    def end(self, *_: object, kind: str = "go") -> None:
+        self._note(kind)
         # A script that never steps must not make the list grow for ever.
         self._spans = [*(self._spans or [])[-1000:], (self._began, self._mark())]
 
@@ -43,23 +46,32 @@ class Waits:
     def _on_backward(self, _gradient: object) -> None:
         if self._armed:
             self._armed = False
+            self._note("backward")
             self._queue(self._on_last_gradient)
 
+    def on_reduce(self) -> None:
+        """A model may return something in which we find no tensor, and then this is the first sign of the pass."""
+        if torch._C._current_graph_task_id() != -1:
+            self._on_backward(None)
+
     def _on_last_gradient(self) -> None:
-        self.begin()
-        self._queue(self.end)
+        self.begin("last_gradient")
+        self._queue(lambda: self.end(kind="reduced"))
 
     def take(self) -> list[Span] | None:
         spans, self._spans = self._spans, None if self._spans is None else []
         return spans
 
 
+def seconds_between(start: Any, end: Any) -> float:
+    """Device events must have passed."""
+    return float(end - start if isinstance(start, float) else start.elapsed_time(end) / 1000)
+
+
 def seconds_in(spans: list[Span] | None) -> float | None:
-    """Device events must have passed. Before the first step, the two clocks may be mixed."""
+    """Before the first step the two clocks may be mixed, and a captured graph has no events."""
     if spans is None:
         return None
-    on_host = [end - start for start, end in spans if isinstance(start, float) and isinstance(end, float)]
-    on_device = [
-        start.elapsed_time(end) / 1000 for start, end in spans if hasattr(start, "query") and hasattr(end, "query")
-    ]
-    return float(sum(on_host + on_device))
+    return float(
+        sum(seconds_between(start, end) for start, end in spans if start is not None and type(start) is type(end))
+    )

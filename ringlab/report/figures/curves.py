@@ -140,6 +140,8 @@ def _against(points: list[Point], quantity: Quantity, over: str) -> Iterator[Dra
     known = [p for p in points if quantity.of(p) and (over == "nodes" or p.first.nodes > 1)]
     for suffix, groups in pages(by_subject(known)):
         all_lines = list(map(to_lines, groups))
+        # A label keeps its colour from panel to panel.
+        known_labels = list(dict.fromkeys(label for lines in all_lines for label, _ in lines))
         figure, made = style.panels(list(map(panel_title, groups)), max(map(len, all_lines)))
         for axes, group, lines in zip(made, groups, all_lines, strict=True):
             if over == "bandwidth":
@@ -150,7 +152,8 @@ def _against(points: list[Point], quantity: Quantity, over: str) -> Iterator[Dra
                 style.log_axis(axes, sizes, [f"{size:,}" for size in sizes])
                 axes.set_xlabel("Nodes")
                 places = {point: point.first.nodes for point in group}
-            for index, (label, line) in enumerate(lines):
+            for label, line in lines:
+                index = known_labels.index(label)
                 draw_line(axes, [places[p] for p in line], [v for v in map(quantity.of, line) if v], label, index)
             if quantity is NETWORK:
                 _mark_caps(axes, group)

@@ -6,6 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -54,6 +55,14 @@ def house_style() -> Iterator[None]:
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
+
+
+def save(figure: Figure, stem: Path) -> Path:
+    """Write a figure as PNG and as PDF, and return the first."""
+    figure.savefig(stem.with_suffix(".png"))
+    figure.set_layout_engine("none")  # It has just been laid out, which is most of the work.
+    figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
+    return stem.with_suffix(".png")
 
 
 def line_style(index: int) -> dict[str, Any]:

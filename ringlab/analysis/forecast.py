@@ -1,0 +1,87 @@
+"""The rows of `orchestrate predict`, each with where it goes beyond what was measured."""
+
+import math
+from dataclasses import dataclass
+
+from ringlab.analysis.calibration import calibrate, recorded_rate_bps
+from ringlab.analysis.prediction import Case, Model, Network, ideal_model
+from ringlab.archive.folder import Record
+from ringlab.config.units import describe_rate
+from ringlab.errors import Refusal
+from ringlab.traces.format import Trace
+from ringlab.traces.typical import typical_step
+
+_SAME_RATE = 1.1
+
+
+@dataclass(frozen=True)
+class Forecast:
+    trace: Trace
+    model: Model
+    most_ranks: int  # That anything was measured on.
+    fastest_bps: float | None  # Between nodes.
+
+    def case(self, nodes: int, nproc: int, bw_bps: int | None, compression: float) -> Case:
+        """No cap is the fastest that was seen without one."""
+        network = self.model.network
+        if bw_bps or nodes == 1 or (network and network.ceiling_bps < math.inf):
+            return Case(nodes, nproc, bw_bps or math.inf, compression)
+        seen_bps = None if self.trace.cap_bps else recorded_rate_bps(self.trace, typical_step(self.trace))
+        if not seen_bps:
+            raise Refusal(
+                "bw=null needs a measure of the network without a cap, and this trace has none.\n"
+                "Give the line rate as bw, or add --calibrate with an uncapped run of +exp=allreduce."
+            )
+        return Case(nodes, nproc, seen_bps / (network.efficiency if network else 1), compression)
+
+    def beyond(self, case: Case) -> list[str]:
+        network, reasons = self.model.network or Network(efficiency=1), []
+        if case.world_size > self.most_ranks:
+            reasons.append(f"more ranks than the {self.most_ranks:,} measured")
+        if case.nodes > 1 and not self.fastest_bps:
+            reasons.append("no network was measured")
+        elif case.nodes > 1 and min(case.bw_bps * network.efficiency, network.ceiling_bps) > _SAME_RATE * (
+            self.fastest_bps or 0
+        ):
+            reasons.append(f"faster than the {describe_rate(self.fastest_bps or 0)} measured")
+        return reasons + ["compression is taken to cost no time"] * (case.compression != 1)
+
+    def row(self, nodes: int, nproc: int, bw_bps: int | None, compression: float) -> Record:
+        case, model = self.case(nodes, nproc, bw_bps, compression), self.model
+        needed_bps = model.needed_bps(case) if nodes > 1 else None
+        return {
+            "nodes": nodes,
+            "nproc": nproc,
+            "world_size": case.world_size,
+            "bw_bps": bw_bps,
+            "compression": compression,
+            "step_seconds": model.step_seconds(case),
+            "scaling_factor": model.scaling(case),
+            "link_use": model.sent_bps(case) / bw_bps if bw_bps and nodes > 1 else None,
+            "bw_bps_for_90_percent": needed_bps and math.ceil(needed_bps),
+            "compression_for_90_percent": model.needed_compression(case),
+            "source": "prediction",
+            "model": "default" if model.network else "ideal",
+            "data": self.trace.data,
+            "beyond_measured": self.beyond(case),
+        }
+
+
+def make_forecast(trace: Trace, step_seconds: float | None, ideal: bool, calibrations: list[Record]) -> Forecast:
+    if trace.of_tensors and not step_seconds:
+        raise Refusal(
+            "this trace has only the backward pass.\nAdd the time of a whole step on one GPU, as in step_time=128ms."
+        )
+    if ideal and calibrations:
+        raise Refusal("--ideal assumes a network that is fully used, so there is nothing to calibrate.")
+    step, network, rates = typical_step(trace, step_seconds), Network(), [recorded_rate_bps(trace, typical_step(trace))]
+    for record in sorted(calibrations, key=lambda record: record["nodes"]):
+        network, rate_bps = calibrate(network, record)
+        rates.append(rate_bps)
+    # A text trace has no all-reduce in it, whatever it was recorded on.
+    ranks = [
+        1 if trace.of_tensors else (trace.nodes or 1) * (trace.nproc or 1),
+        *(r["world_size"] for r in calibrations),
+    ]
+    model = ideal_model(step) if ideal else Model(step, trace.buffer_bytes, network)
+    return Forecast(trace, model, max(ranks), max(filter(None, rates), default=None))

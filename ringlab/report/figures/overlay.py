@@ -1,0 +1,117 @@
+"""Measured, replayed, predicted and ideal scaling, beside how much of the link was in use."""
+
+from collections.abc import Iterator
+
+from matplotlib.axes import Axes
+
+from ringlab.analysis.overlay import Overlay, step_seconds
+from ringlab.analysis.scaling import Estimate, Point
+from ringlab.analysis.traits import differences
+from ringlab.report.figures import style
+from ringlab.report.figures.curves import draw_line, panel_title, size_words
+from ringlab.report.figures.style import Drawing
+
+MAX_FIGURES = 24
+
+_SAMPLES = 60
+_CAPTION = (
+    "The shaded band is the distance from the paper's ideal. Where it is wide while link use is low, the network sits "
+    "idle and scaling still suffers. Percentages are the error in step time against the measured run."
+)
+
+
+def labels(overlays: list[Overlay]) -> list[str]:
+    """Say what sets apart those of one workload."""
+    alike = [[other for other in overlays if other.kind.subject == own.kind.subject] for own in overlays]
+    apart = [
+        differences([o.kind.details for o in group])[[o is own for o in group].index(True)]
+        for own, group in zip(overlays, alike, strict=True)
+    ]
+    return [
+        ", ".join(filter(None, [size_words(own.any_point), other])) for own, other in zip(overlays, apart, strict=True)
+    ]
+
+
+def _scaling(overlay: Overlay, point: Point) -> Estimate:
+    value = point.of(lambda run: overlay.alone_seconds / run.steady.step_seconds if run.steady else None)
+    assert value
+    return value
+
+
+def _draw_scaling(axes: Axes, overlay: Overlay, places: dict[int | None, float], rates: list[float]) -> None:
+    for index, (name, line) in enumerate((("measured", overlay.measured), ("replayed", overlay.replayed))):
+        if line:
+            draw_line(
+                axes, [places[cap] for cap in line], [_scaling(overlay, point) for point in line.values()], name, index
+            )
+    for name, seconds, looks in (
+        ("predicted", overlay.predicted_seconds, "--"),
+        ("ideal (predicted)", overlay.ideal_seconds, "-"),
+    ):
+        colour = style.COLOURS[2] if name == "predicted" else style.GREY
+        axes.plot(
+            rates,
+            [overlay.alone_seconds / seconds(rate) for rate in rates],
+            looks,
+            color=colour,
+            linewidth=1.2,
+            label=name,
+        )
+    real = {cap: _scaling(overlay, point).mean for cap, point in (overlay.measured or overlay.replayed).items() if cap}
+    ideal = [overlay.alone_seconds / overlay.ideal_seconds(cap) for cap in real]
+    axes.fill_between(list(real), list(real.values()), ideal, color=style.GREY, alpha=0.15, linewidth=0)
+    for cap, point in overlay.measured.items():
+        others = [
+            step_seconds(overlay.replayed[cap]) if cap in overlay.replayed else None,
+            overlay.predicted_seconds(cap) if cap else None,
+        ]
+        for row, (other, colour) in enumerate(zip(others, style.COLOURS[1:3], strict=True)):
+            if other:
+                where = places[cap], _scaling(overlay, point).mean
+                axes.annotate(
+                    f"{other / step_seconds(point) - 1:+.0%}",
+                    where,
+                    (4, -13 - 9 * row),
+                    textcoords="offset points",
+                    color=colour,
+                    fontsize=7,
+                )
+    axes.set(
+        ylabel=f"Scaling factor, against\n{overlay.alone_words}", ylim=(0, min(1.5, max(1.05, axes.get_ylim()[1])))
+    )
+
+
+def _draw_use(axes: Axes, overlay: Overlay, rates: list[float]) -> None:
+    for index, (name, line) in enumerate((("measured", overlay.measured), ("replayed", overlay.replayed))):
+        uses = {cap: sent for cap, point in line.items() if cap and (sent := point.steady("sent_bps"))}
+        if uses:
+            percents = [
+                Estimate(100 * sent.mean / cap, sent.margin and 100 * sent.margin / cap) for cap, sent in uses.items()
+            ]
+            draw_line(axes, list(uses), percents, name, index)
+    axes.plot(
+        rates,
+        [100 * overlay.predicted_use(rate) for rate in rates],
+        "--",
+        color=style.COLOURS[2],
+        linewidth=1.2,
+        label="predicted",
+    )
+    axes.set(ylabel="Link use (% of the cap)", ylim=(0, 105))
+
+
+def overlay_figures(overlays: list[Overlay]) -> Iterator[Drawing]:
+    drawn = [(own, label) for own, label in zip(overlays, labels(overlays), strict=True) if any(own.caps)]
+    for number, (overlay, label) in enumerate(drawn[:MAX_FIGURES], start=1):
+        figure, (left, right) = style.panels(
+            [panel_title([overlay.any_point]), f"{label}\nfrom the trace of {overlay.source}"], 2
+        )
+        capped = [cap for cap in overlay.caps if cap]
+        low, high = capped[0] / 1.15, capped[-1] * 1.15
+        rates = [low * (high / low) ** (step / _SAMPLES) for step in range(_SAMPLES + 1)]
+        _draw_scaling(left, overlay, style.bandwidth_axis(left, set(overlay.caps)), rates)
+        style.bandwidth_axis(right, set(capped))
+        _draw_use(right, overlay, rates)
+        for axes in (left, right):
+            style.legend_below(axes)
+        yield Drawing("what_if" + f"_{number}" * (number > 1), "Measured, replayed and predicted", _CAPTION, figure)

@@ -1,0 +1,55 @@
+"""Finds the traces that `orchestrate mimic` and `predict` were pointed at."""
+
+import os
+from pathlib import Path
+
+from ringlab.archive.folder import RunFolder, find_run
+from ringlab.archive.sweeps import find_sweep
+from ringlab.errors import Refusal
+from ringlab.traces.sources import trace_file
+from ringlab.traces.text import FILE_NAME
+
+_MIMIC_FOLDER = "chaokun_logs"
+
+
+def find_traces(archive_dir: Path, named: str | None) -> tuple[list[Path], list[str], bool]:
+    """Return the traces, what was passed over, and whether a whole folder or sweep was meant."""
+    path = Path(os.path.abspath(os.path.expanduser(named or "")))
+    if named and (path.is_file() or (path.is_dir() and (trace_file(path) or (path / "run.json").exists()))):
+        return [path], [], False
+    if named and path.is_dir():
+        inside = path / _MIMIC_FOLDER if (path / _MIMIC_FOLDER).is_dir() else path
+        folders = sorted(entry for entry in inside.iterdir() if entry.is_dir() and entry.name[0] != ".")
+    elif named and (sweep := find_sweep(archive_dir, named)):
+        folders = [run.path for run in sweep.folders()]
+    elif named and ("/" in named or named.lower().endswith((".txt", ".log", ".json"))):
+        raise Refusal(f"there is no file or folder called {named}.")
+    else:
+        return [find_run(archive_dir, named).path], [], False
+    # A replay keeps its trace too, and would be replayed again each time.
+    wanted = [folder for folder in folders if not _is_replay(folder)]
+    found = [folder for folder in wanted if trace_file(folder)]
+    if not found:
+        raise Refusal(f"there are no traces in {named}.")
+    runs = (folder for folder in wanted if (folder / "run.json").exists() or (folder / "config.json").exists())
+    return found, [f"{folder.name} has no trace, and is passed over." for folder in runs if folder not in found], True
+
+
+def _is_replay(folder: Path) -> bool:
+    try:
+        return bool(RunFolder(folder).read().get("replay"))
+    except Refusal:
+        return False
+
+
+def traces_beside(config_file: Path) -> str:
+    """A mimic config names only hosts, so look where dt-autorun would have."""
+    beside = config_file.absolute().parent
+    places = [beside / FILE_NAME, beside / _MIMIC_FOLDER, Path(_MIMIC_FOLDER), Path.home() / "autorun" / _MIMIC_FOLDER]
+    if found := next((place for place in places if place.exists()), None):
+        return str(found)
+    raise Refusal(
+        f"{config_file} has hosts but no script, so it is for replays, "
+        f"and there is no {FILE_NAME} or {_MIMIC_FOLDER}/ near it.\n"
+        f"Name the traces: orchestrate mimic FOLDER --config {config_file}"
+    )
