@@ -21,19 +21,6 @@ class Forecast:
     most_ranks: int  # That anything was measured on.
     fastest_bps: float | None  # Between nodes.
 
-    def case(self, nodes: int, nproc: int, bw_bps: int | None, compression: float) -> Case:
-        """No cap is the fastest that was seen without one."""
-        network = self.model.network
-        if bw_bps or nodes == 1 or (network and network.ceiling_bps < math.inf):
-            return Case(nodes, nproc, bw_bps or math.inf, compression)
-        seen_bps = None if self.trace.cap_bps else recorded_rate_bps(self.trace, typical_step(self.trace))
-        if not seen_bps:
-            raise Refusal(
-                "bw=null needs a measure of the network without a cap, and this trace has none.\n"
-                "Give the line rate as bw, or add --calibrate with an uncapped run of +exp=allreduce."
-            )
-        return Case(nodes, nproc, seen_bps / (network.efficiency if network else 1), compression)
-
     def beyond(self, case: Case) -> list[str]:
         network, reasons = self.model.network or Network(efficiency=1), []
         if case.world_size > self.most_ranks:
@@ -44,10 +31,12 @@ class Forecast:
             self.fastest_bps or 0
         ):
             reasons.append(f"faster than the {describe_rate(self.fastest_bps or 0)} measured")
+        if case.nodes > 1 and min(case.bw_bps, network.ceiling_bps) == math.inf:
+            reasons.append("without a cap the link is taken to have no limit, unless an uncapped run calibrates it")
         return reasons + ["compression is taken to cost no time"] * (case.compression != 1)
 
     def row(self, nodes: int, nproc: int, bw_bps: int | None, compression: float) -> Record:
-        case, model = self.case(nodes, nproc, bw_bps, compression), self.model
+        case, model = Case(nodes, nproc, bw_bps or math.inf, compression), self.model
         needed_bps = model.needed_bps(case) if nodes > 1 else None
         return {
             "nodes": nodes,

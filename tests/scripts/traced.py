@@ -1,0 +1,57 @@
+"""A DDP loop with 2 MB of gradients that computes, by sleeping, for 40 ms a batch. The argument picks a variation."""
+
+import contextlib
+import dataclasses
+import hashlib
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+
+way = sys.argv[1]
+
+
+@dataclasses.dataclass
+class Wrapped:
+    value: torch.Tensor
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(500, 500, bias=False) for _ in range(2))
+        self.spare = nn.Linear(1, 1, bias=False) if way == "unused" else None
+
+    def forward(self, values):
+        for layer in self.layers:
+            time.sleep(0.01)
+            values = layer(values)
+            values.register_hook(lambda _: time.sleep(0.01))
+        return Wrapped(values) if way == "wrapped" else values
+
+
+def blocking_hook(_, bucket):
+    dist.all_reduce(bucket.buffer().div_(dist.get_world_size()))
+    done = torch.futures.Future()
+    done.set_result(bucket.buffer())
+    return done
+
+
+dist.init_process_group("gloo")
+torch.manual_seed(dist.get_rank())
+model = nn.parallel.DistributedDataParallel(Net(), bucket_cap_mb=0.5, find_unused_parameters=way == "unused")
+if hook := {"blocking": blocking_hook, "fp16": fp16_compress_hook}.get(way):
+    model.register_comm_hook(None, hook)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for _ in range(int(sys.argv[2])):
+    for last in [False, True] if way == "no_sync" else [True]:
+        with contextlib.nullcontext() if last else model.no_sync():
+            output = model(torch.randn(1, 500))
+            (output.value if way == "wrapped" else output).square().mean().backward()
+    optimizer.step()
+print(hashlib.sha256(b"".join(p.detach().numpy().tobytes() for p in model.parameters())).hexdigest())
+dist.barrier()
+dist.destroy_process_group()

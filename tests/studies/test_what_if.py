@@ -1,0 +1,61 @@
+"""Recording real runs, replaying them, and predicting from them. How near they come is for benchmarks/accuracy.py."""
+
+import pytest
+
+from ringlab.traces.sources import load_trace
+from ringlab.traces.typical import typical_step
+
+GRADIENT_BYTES = 2 * 10**6
+
+
+@pytest.mark.parametrize("way", ["blocking", "fp16", "no_sync", "unused", "wrapped"])
+def test_a_trace_under_a_cap_has_the_bytes_and_none_of_the_waiting(local, way):
+    local.run("bw=30Mbit", "--", local.add("traced.py"), way, "5")
+    trace = load_trace(local.archive)
+    step = typical_step(trace)
+    assert (len(trace.steps), len(step.passes), trace.cap_bps, trace.nodes) == (3, 1, 30 * 10**6, 2)
+    assert step.size_bytes == pytest.approx(GRADIENT_BYTES / (2 if way == "fp16" else 1), abs=100)
+    assert 0.04 * (2 if way == "no_sync" else 1) < step.compute_seconds < step.waited_seconds
+    assert {bucket.blocks for bucket in step.passes[0].buckets} == {way == "blocking"}
+    assert all(bucket.reduce_seconds > 0 for bucket in step.passes[0].buckets)
+
+
+def test_recording_ends_by_itself_and_changes_no_weight_under_a_hook(project):
+    def weights(*overrides):
+        project.run("nodes=3", *overrides, "--", project.add("traced.py"), "fp16", "30")
+        return {project.log(rank) for rank in range(3)}
+
+    recorded = weights()
+    assert len(load_trace(project.archive).steps) == 20
+    assert (len(recorded), weights("probe=false")) == (1, recorded)
+
+
+def test_a_trace_from_one_node_is_replayed_elsewhere_predicted_from_and_overlaid(ssh):
+    script = ssh.add("traced.py")
+    alone = ssh.run("nodes=1", "--", script, "plain", "6")
+    ssh.run("bw=40Mbit", "--", script, "plain", "6")
+    (ssh.path / script).unlink()
+
+    replay = ssh.ask("mimic", alone["id"], *ssh.cluster, "nodes=2", "bw=40Mbit", "train.steps=6")
+    assert (replay["replay"]["run"], replay["steps"]["count"], replay["bandwidth"]["applied"]) == (alone["id"], 6, True)
+    assert 1 < replay["bandwidth"]["nodes"][1]["qdisc_bytes"] / (6 * GRADIENT_BYTES) < 1.15
+    assert "replay" in ssh.type("ls").stdout.splitlines()[-1].split()[-1]
+    assert ssh.ask("rerun", "--dry-run")["replay"] == replay["replay"]
+    assert len(ssh.ask("mimic", "log_archives", "--dry-run")) == 2
+
+    near, far = ssh.ask("predict", alone["id"], "nodes=2,2000", "bw=40Mbit", "--no-figure")
+    wire_seconds = 8 * GRADIENT_BYTES / 40e6
+    assert wire_seconds < min(near["step_seconds"], replay["steps"]["median_seconds"])
+    assert (far["world_size"], far["step_seconds"] > 2 * wire_seconds, bool(far["beyond_measured"])) == (
+        2000,
+        True,
+        True,
+    )
+
+    report = ssh.ask("report", "log_archives")
+    assert [row["replay"] for row in report["runs"]] == [False, False, True]
+    assert [name for name in report["files"] if "what_if" in name and name.endswith("png")] == [
+        str(ssh.path / "log_archives/report/what_if.png")
+    ]
+    page = (ssh.path / "log_archives/report/report.html").read_text()
+    assert all(words in page for words in ("REPLAY of traced", "Measured (ms)", "Replayed (ms)", "Predicted (ms)"))

@@ -1,0 +1,119 @@
+"""The two models, their calibration, and what `predict` and `mimic` make of files."""
+
+import dataclasses
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ringlab.analysis.calibration import calibrate
+from ringlab.analysis.prediction import Case, Model, Network, ideal_model
+from ringlab.traces.format import Bucket, Pass, Step
+
+STEP = Step([Pass(1, 2, [Bucket(0.5, 10**8), Bucket(2, 10**7)])], 0.25)
+TEXT = "prose\n1\n3\n6000,4000000\n1000,2000000\n13000,1000000\n"
+
+seconds = st.floats(0, 1)
+buckets = st.lists(st.builds(Bucket, seconds, st.integers(1, 10**9), st.none(), st.booleans()), min_size=1, max_size=6)
+passes = st.builds(Pass, seconds, st.just(1), buckets.map(lambda own: sorted(own, key=lambda b: b.ready_seconds)))
+steps = st.builds(Step, st.lists(passes, min_size=1, max_size=2), seconds)
+networks = st.builds(Network, st.floats(0.5, 1), st.sampled_from([math.inf, 1e10]))
+models = st.builds(Model, steps, st.integers(0, 10**6), networks) | steps.map(ideal_model)
+cases = st.builds(Case, st.integers(1, 2000), st.integers(1, 12), st.floats(1e5, 1e12), st.floats(1, 100))
+
+
+@given(models, cases, st.floats(1, 1000))
+def test_more_bandwidth_or_compression_never_predicts_a_slower_step(model, case, factor):
+    wider = dataclasses.replace(case, bw_bps=case.bw_bps * factor)
+    smaller = dataclasses.replace(case, compression=case.compression * factor)
+    for better in (wider, smaller, dataclasses.replace(case, bw_bps=math.inf)):
+        assert model.step.compute_seconds - 1e-9 <= model.step_seconds(better) <= model.step_seconds(case) * (1 + 1e-12)
+    assert model.sent_bps(case) <= case.bw_bps
+
+
+@given(models, cases)
+def test_the_bandwidth_needed_gives_90_percent_and_little_less_does_not(model, case):
+    def scaling(bps):
+        return model.scaling(dataclasses.replace(case, bw_bps=bps))
+
+    needed = model.needed_bps(case)
+    assert scaling(1e13) < 0.9 if needed is None else scaling(needed) >= 0.9
+    assert needed in (None, 1) or scaling(needed * 0.99) < 0.9
+
+
+def test_the_default_model_by_hand():
+    model = Model(STEP, network=Network(efficiency=0.8, hop_seconds=0.01, inside_hop_seconds=0))
+    # Four ranks send 1.5 times each bucket at 400 Mbit/s, and cross between nodes 1.5 x 2 times for each.
+    assert model.step_seconds(Case(2, 2, 5e8)) == pytest.approx(1 + 0.5 + 1.5 * (2 + 0.02) + 1.5 * (0.2 + 0.02) + 0.25)
+    assert model.step_seconds(Case(1, 8, 1e5)) == model.step_seconds(Case(1, 8, 1e11)) < 3.26
+    assert model.step_seconds(Case(1, 1, 1e5)) == 3.25
+    assert model.step_seconds(Case(100, 1, math.inf)) > model.step_seconds(Case(50, 1, math.inf))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cap", "truth"),
+    [
+        (4, 10**9, Network(efficiency=0.9, hop_seconds=1e-4)),
+        (4, None, Network(ceiling_bps=7e9, hop_seconds=2e-4)),
+        (1, None, Network(inside_bps=5e10, inside_hop_seconds=1e-5)),
+    ],
+)
+def test_calibration_recovers_the_network_that_made_the_times(nodes, cap, truth):
+    def seconds(size):
+        return Model(Step([Pass(0, 0, [Bucket(0, size)])], 0), network=truth).step_seconds(
+            Case(nodes, 2, cap or math.inf)
+        )
+
+    record = {"status": "succeeded", "nodes": nodes, "world_size": 2 * nodes}
+    record["bandwidth"] = {"applied": bool(cap), "requested_bps": cap}
+    record["results"] = {"allreduce": [{"size_bytes": size, "seconds": seconds(size)} for size in (4096, 1 << 26)]}
+    assert vars(calibrate(Network(), record)[0]) == pytest.approx(vars(truth))
+
+
+def test_the_papers_model_by_hand(project):
+    """The buckets are 4 MB at 6 ms and 3 MB at 20 ms. Each also costs 63 additions of 10 microseconds."""
+    project.write("trace.log", TEXT)
+    rows = project.ask("predict", "trace.log", "--ideal", "step_time=50ms", "nodes=8", "nproc=8")
+    assert [(row["compression"], row["bw_bps"] / 1e9) for row in rows] == [
+        (c, b) for c in (1, 2, 5) for b in (1, 10, 25, 40, 100)
+    ]
+    overheads = [0.006 + 16 * 7e6 * 63 / 64e9 + 2 * 63e-5 - 0.02, 16 * 3e6 * 63 / 64e10 + 63e-5]
+    assert [row["scaling_factor"] for row in rows[:2]] == pytest.approx([0.05 / (0.05 + own) for own in overheads])
+    assert "no network was measured" in rows[0]["beyond_measured"]
+    assert (project.path / "log_archives/prediction/prediction.png").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trace.log", "step_time=128ms"),
+        ("trace.log step_time=5ms", "backward pass alone takes 20 ms"),
+        ("trace.log step_time=1s compresion=2", "Did you mean compression"),
+        ("trace.log step_time=1s compression=0.5", "not a ratio"),
+        ("absent.log", "no file or folder called absent.log"),
+    ],
+)
+def test_predict_refuses(project, line, message):
+    project.write("trace.log", TEXT)
+    assert message in project.ask("predict", *line.split(), status=2)["error"]
+
+
+def test_dt_autoruns_folders_are_planned_as_recorded_or_shrunk(project):
+    for name, nodes, cap in (("a=1", 4, "10Gbit"), ("b", 2, ""), ("c", 8, "1Gbit")):
+        project.write(f"chaokun_logs/{name}/log_for_dt_mimic.txt", TEXT)
+        project.write(
+            f"chaokun_logs/{name}/config.json", json.dumps({"nodes": [""] * nodes, "nGPU": 8, "bw_limit": cap})
+        )
+    project.write("hosts.json", json.dumps({"nodes": ["localhost", "b.invalid"], "nGPU": 1}))
+
+    def planned(*words):
+        records = project.ask(*words, "--dry-run")
+        return [(r["cluster"], r["nodes"], r["world_size"], r["bandwidth"]["requested_bps"]) for r in records]
+
+    assert planned("mimic", "chaokun_logs", "--limit", "2") == [("local", 4, 32, 10**10), ("local", 2, 16, None)]
+    assert planned("mimic", "chaokun_logs", "nodes=2", "nproc=1")[2] == ("local", 2, 2, 10**9)
+    on_hosts = [("ssh", 2, 2, cap) for cap in (10**10, None, 10**9)]
+    assert planned("--config=hosts.json") == planned("mimic", "hosts.json") == on_hosts
+    assert project.ask("mimic", "chaokun_logs/a=1", "--dry-run")["replay"]["size_bytes"] == 7 * 10**6
