@@ -8,12 +8,28 @@ from pathlib import Path
 from typing import TypeVar
 
 from ringlab.analysis.bandwidth import sent_bytes
+from ringlab.analysis.inputs import files_used
 from ringlab.analysis.steps import WARMUP_STEPS
 from ringlab.analysis.traits import Kind, kind_of, machine, shares_cores
 from ringlab.archive.folder import Record, RunFolder
 from ringlab.archive.reading import RankFiles, all_ranks, read_config, read_rows, steps_done
+from ringlab.archive.sources import kept_sources
 
 _MAX_SAMPLED = 16  # Ranks or nodes, spread evenly over the run.
+_SHOWN = (
+    "id",
+    "name",
+    "started_at",
+    "duration_seconds",
+    "hosts",
+    "isolated",
+    "launcher",
+    "results",
+    "failure",
+    "findings",
+    "notes",
+)
+_SHOWN_OF_CAP = ("requested_bps", "applied", "not_applied_reason", "peak_bps")
 
 T = TypeVar("T")
 
@@ -71,10 +87,29 @@ def measure(run: RunFolder) -> Measured:
     record, hardware = run.read(), run.read_json("hardware.json")
     if len(hardware) != record["nodes"]:
         raise ValueError(f"hardware.json has {len(hardware)} of its {record['nodes']} nodes")
-    kind = kind_of(record, read_config(run), hardware, run.read_json("code.json"))
+    kind = kind_of(record, read_config(run), hardware, _files_read(run, record))
+    _check_fields(record)
     counts = record["status"] == "succeeded" and record["steps"]["count"] > WARMUP_STEPS
     steady = _steady(run, record) if counts else None
     return Measured(run, record, kind, machine(record, hardware), shares_cores(hardware), steady)
+
+
+def _check_fields(record: Record) -> None:
+    """Raise for a record that lacks what tables and figures will read of it."""
+    startup, bandwidth = record["startup"], record["bandwidth"]
+    missing = [name for name in _SHOWN if name not in record] + [
+        name for name in _SHOWN_OF_CAP if name not in bandwidth
+    ]
+    if missing or not isinstance(startup["phases"], dict) or "total_seconds" not in startup:
+        raise ValueError(f"its run.json lacks {', '.join(missing) or 'the start-up times'}")
+
+
+def _files_read(run: RunFolder, record: Record) -> dict[str, str]:
+    code: dict[str, str] = run.read_json("code.json")
+    if record["workload"]:  # What our payloads do is in the record.
+        return {name: digest for name, digest in code.items() if not name.startswith("payloads/")}
+    command = [word for role in record["roles"] for word in role["command"]]
+    return {name: code[name] for name in files_used(command, code, kept_sources(run))}
 
 
 def _spread(items: Sequence[T]) -> list[T]:

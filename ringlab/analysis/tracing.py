@@ -15,6 +15,7 @@ def build_trace(run: RunFolder, record: Record) -> Trace | None:
         if steps := [step for own in steady if (step := step_from_events(own["events"]))]:
             role = next(role for role in record["roles"] if role["name"] == rank.role)
             bandwidth, model = record["bandwidth"], first_event(read_events(rank.marks), "model_wrapped") or {}
+            compress = (record["workload"] or {}).get("compress")
             return Trace(
                 steps=steps,
                 name=record["name"],
@@ -23,6 +24,7 @@ def build_trace(run: RunFolder, record: Record) -> Trace | None:
                 nproc=role["nproc"],
                 cap_bps=bandwidth["requested_bps"] if bandwidth["applied"] else None,
                 data=record["data"],
+                compress=None if compress == "none" else compress,
                 buffer_bytes=model.get("buffer_bytes", 0),
             )
     return None

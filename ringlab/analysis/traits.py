@@ -9,7 +9,6 @@ from ringlab.archive.folder import Record
 from ringlab.config.units import describe_size, format_rate
 
 _MAX_LABEL_LENGTH = 60
-_SCRIPT_ENDINGS = (".py", ".sh")
 
 Traits = tuple[tuple[str, str], ...]
 
@@ -59,22 +58,24 @@ def shares_cores(hardware: list[dict[str, Any]]) -> bool:
     return len({node["core_set"] for node in hardware}) < len(hardware)
 
 
-def kind_of(record: Record, config: dict[str, Any], hardware: list[dict[str, Any]], code: dict[str, str]) -> Kind:
+def kind_of(record: Record, config: dict[str, Any], hardware: list[dict[str, Any]], read: dict[str, str]) -> Kind:
+    """`read` has the digest of each shipped file that the ranks used."""
     work = record["workload"] or {}
     command = "; ".join(shlex.join(role["command"]) for role in record["roles"])
     dataset = f"synthetic data shaped as {work['layout']}" if record["data"] == "synthetic" else work.get("dataset")
     if replay := record.get("replay"):
-        command = f"REPLAY of {replay['name']}" + " (synthetic data)" * (replay["data"] == "synthetic")
+        command = f"REPLAY of {replay['name']}" + f" with {replay['compress']}" * bool(replay.get("compress"))
+        command += " (synthetic data)" * (replay["data"] == "synthetic")
     subject = {
         "workload": _brief(
             f"{work['model']} on {dataset}" if dataset else command if replay else work.get("payload") or command
         ),
         "machine": f"{machine(record, hardware)} ({record['cluster']})",
     }
-    # Our payloads' own files aside, since what they do is in the record.
-    read = {n: d for n, d in code.items() if (not n.startswith("payloads/") if work else n.endswith(_SCRIPT_ENDINGS))}
+    batch = (record["steps"].get("samples_per_step") or 0) // record["world_size"]
     setting = {
         **_training(work),
+        **({} if work else {"batch": f"batch {batch}" if batch else ""}),
         "parameters": f"{record['parameters']:,} parameters" if record["parameters"] else "",
         "env": _brief(" ".join(f"{name}={value}" for name, value in sorted(config["env"].items()))),
         "code": f"{'trace' if replay else 'input' if work else 'code'} {_digest(sorted(read.items()))}" if read else "",

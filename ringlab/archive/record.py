@@ -92,7 +92,7 @@ def _replay(plan: Plan) -> dict[str, Any] | None:
     if not (replay := plan.replay):
         return None
     return {
-        **{name: getattr(replay.trace, name) for name in ("name", "run", "data")},
+        **{name: getattr(replay.trace, name) for name in ("name", "run", "data", "compress")},
         "compute_seconds": replay.step.compute_seconds,
         "size_bytes": replay.step.size_bytes,
         "step_seconds": replay.step_seconds,

@@ -213,7 +213,7 @@ def _stock_arguments(arguments: list[str], result: Imported) -> None:
             result.overrides.append(f"{key}={int(value)}")
         elif word == "--fp16-allreduce":
             result.overrides.append("train.compress=fp16")
-        else:
+        elif word.startswith("--"):  # Values may be secrets, and notes are archived.
             unused.append(word)
     if unused:
         result.notes.append(f"ringlab's trainer does not take these script_args: {shlex.join(unused)}.")

@@ -13,7 +13,8 @@ _HEADINGS = ("NODES", "RANKS", "BW", "COMPRESSION", "STEP", "SCALING", "LINK USE
 def prediction_title(forecast: Forecast) -> str:
     trace = forecast.trace
     model = "PREDICTION" if forecast.model.network else "PREDICTION (the paper's ideal network)"
-    return f"{model} for {trace.name}" + ", recorded on synthetic data" * (trace.data == "synthetic")
+    already = f", on top of its {trace.compress} compression" * bool(trace.compress)
+    return f"{model} for {trace.name}{already}" + ", recorded on synthetic data" * (trace.data == "synthetic")
 
 
 def _assumptions(forecast: Forecast) -> list[str]:

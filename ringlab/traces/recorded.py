@@ -1,9 +1,17 @@
 """Turns the probe's events into steps, by stopping the clock whenever the rank waited for the network."""
 
 import bisect
+from dataclasses import dataclass, field
 from typing import Any
 
 from ringlab.traces.format import Bucket, Pass, Step
+
+
+@dataclass
+class _RawPass:
+    began: float
+    ended: float | None = None  # When DDP began to wait, after its last all-reduce had started.
+    reduces: list[list[Any]] = field(default_factory=list)
 
 
 class _ComputeClock:
@@ -25,28 +33,31 @@ class _ComputeClock:
 def step_from_events(events: list[list[Any]]) -> Step | None:
     """Each event is a kind and its seconds into the step. An all-reduce also has its bytes and its end."""
     waits: list[tuple[float, float]] = []
-    passes: list[tuple[float, float, list[list[Any]]]] = []
-    began, last_gradient, waiting_since, reduces = None, 0.0, [], list[list[Any]]()
+    passes: list[_RawPass] = []
+    current: _RawPass | None = None
+    last_gradient, waiting_since = 0.0, []
     for kind, seconds, *more in events:
         if kind == "backward":
-            began, reduces = seconds, []
-        elif kind == "reduce" and began is not None:
-            reduces.append([seconds, *more, False])
+            passes.append(current := _RawPass(seconds))
+        elif kind == "reduce" and current:
+            current.reduces.append([seconds, *more, False])
+            current.ended = None
         elif kind == "wait":
             waiting_since.append(seconds)
-            if began is not None and reduces:
-                reduces[-1][3] = True
+            if current and current.reduces:
+                current.reduces[-1][3] = True
         elif kind == "go" and waiting_since:
             waits.append((waiting_since.pop(), seconds))
         elif kind == "last_gradient":
             last_gradient = seconds
-        elif kind == "reduced" and began is not None:
+        elif kind == "reduced" and current and current.reduces:
             # What follows the last all-reduce is DDP copying gradients back, which is work.
-            waits.append((last_gradient, min(seconds, max([last_gradient, *(end for _, _, end, _ in reduces)]))))
-            passes += [(began, last_gradient, reduces)] * bool(reduces)
-            began = None
+            waits.append((last_gradient, min(seconds, max(last_gradient, *(end for _, _, end, _ in current.reduces)))))
+            current.ended = current.ended or last_gradient
+        elif kind == "done":
+            current = None
     clock, reached, made = _ComputeClock(waits), 0.0, []
-    for began, ended, reduces in passes:
+    for began, ended, reduces in ((own.began, own.ended, own.reduces) for own in passes if own.ended):
         start, length = clock(began), max(0.0, clock(ended) - clock(began))
         buckets = [
             Bucket(_tidy(min(length, clock(at) - start)), size, _tidy(end - at), blocks)

@@ -18,7 +18,7 @@ def typical_step(trace: Trace, step_seconds: float | None = None) -> Step:
     """`step_seconds` is a step without communication: what a text trace lacks, or that of another device."""
     by_shape = defaultdict(list)
     for step in trace.steps:
-        by_shape[tuple(tuple(bucket.size_bytes for bucket in own.buckets) for own in step.passes)].append(step)
+        by_shape[tuple(len(own.buckets) for own in step.passes)].append(step)
     step = _median_step(max(reversed(by_shape.values()), key=len))
     if not trace.of_tensors:
         return scaled(step, step_seconds / step.compute_seconds) if step_seconds else step
@@ -40,7 +40,10 @@ def _median_step(steps: list[Step]) -> Step:
         reduces = [own.reduce_seconds for own in same if own.reduce_seconds is not None]
         ready_seconds = statistics.median(own.ready_seconds for own in same)
         return Bucket(
-            ready_seconds, same[0].size_bytes, statistics.median(reduces) if reduces else None, same[-1].blocks
+            ready_seconds,
+            statistics.median_low(own.size_bytes for own in same),
+            statistics.median(reduces) if reduces else None,
+            same[-1].blocks,
         )
 
     def median(items: Iterable[object], name: str) -> float:

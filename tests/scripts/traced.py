@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+from torch.utils.checkpoint import checkpoint
 
 way = sys.argv[1]
 
@@ -28,7 +29,7 @@ class Net(nn.Module):
     def forward(self, values):
         for layer in self.layers:
             time.sleep(0.01)
-            values = layer(values)
+            values = checkpoint(layer, values, use_reentrant=True) if way == "checkpoint" else layer(values)
             values.register_hook(lambda _: time.sleep(0.01))
         return Wrapped(values) if way == "wrapped" else values
 
@@ -49,7 +50,9 @@ optimizer = torch.optim.SGD(model.parameters(), 0.01)
 for _ in range(int(sys.argv[2])):
     for last in [False, True] if way == "no_sync" else [True]:
         with contextlib.nullcontext() if last else model.no_sync():
-            output = model(torch.randn(1, 500))
+            output = model(inputs := torch.randn(1, 500, requires_grad=True))
+            if way == "penalty":
+                torch.autograd.grad(output.sum(), inputs, retain_graph=True)
             (output.value if way == "wrapped" else output).square().mean().backward()
     optimizer.step()
 print(hashlib.sha256(b"".join(p.detach().numpy().tobytes() for p in model.parameters())).hexdigest())

@@ -8,12 +8,12 @@ from ringlab.traces.typical import typical_step
 GRADIENT_BYTES = 2 * 10**6
 
 
-@pytest.mark.parametrize("way", ["blocking", "fp16", "no_sync", "unused", "wrapped"])
+@pytest.mark.parametrize("way", ["blocking", "checkpoint", "fp16", "no_sync", "penalty", "unused", "wrapped"])
 def test_a_trace_under_a_cap_has_the_bytes_and_none_of_the_waiting(local, way):
-    local.run("bw=30Mbit", "--", local.add("traced.py"), way, "5")
+    local.run("bw=30Mbit", "--", local.add("traced.py"), way, "4")
     trace = load_trace(local.archive)
     step = typical_step(trace)
-    assert (len(trace.steps), len(step.passes), trace.cap_bps, trace.nodes) == (3, 1, 30 * 10**6, 2)
+    assert (len(trace.steps), len(step.passes), trace.cap_bps, trace.nodes) == (2, 1, 30 * 10**6, 2)
     assert step.size_bytes == pytest.approx(GRADIENT_BYTES / (2 if way == "fp16" else 1), abs=100)
     assert 0.04 * (2 if way == "no_sync" else 1) < step.compute_seconds < step.waited_seconds
     assert {bucket.blocks for bucket in step.passes[0].buckets} == {way == "blocking"}

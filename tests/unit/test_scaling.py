@@ -2,6 +2,7 @@
 
 import pytest
 
+from ringlab.analysis.inputs import files_used
 from ringlab.analysis.scaling import estimate, uncompressed_twins
 from ringlab.analysis.study import load_study, runs_under
 from ringlab.report.runs_csv import run_rows
@@ -62,6 +63,19 @@ def test_a_step_is_split_and_measured_without_its_warm_up(tmp_path):
     )
     assert (steady.sent_bytes_per_step, steady.sent_bps, steady.cpu_percent, steady.gpu_percent) == (4e6, 64e6, 20, 90)
     assert [(a.first, b.first) for a, b in uncompressed_twins(study.points)] == [(study.runs[1], study.runs[0])]
+
+
+def test_a_script_is_known_by_the_files_that_it_leads_to():
+    sources = {"my train.py": (b"from nets import wide\nopen('cfg.json')", 0), "nets/wide.py": (b"import base", 0)}
+    others = ["nets/__init__.py", "base.py", "cfg.json", "unrelated.py", "out.json", "given.txt"]
+    used = files_used(["python", "my train.py", "--list=given.txt"], [*sources, *others], sources)
+    assert {*sources, *others} - used == {"unrelated.py", "out.json"}
+
+
+def test_a_record_that_lacks_a_field_is_skipped(tmp_path):
+    run = generate(tmp_path, "nodes=1", 1)
+    run.write({name: value for name, value in run.read().items() if name != "launcher"})
+    assert "lacks launcher" in load_study([run]).skipped[0]
 
 
 def test_intervals_follow_students_t():

@@ -98,6 +98,6 @@ def test_format_1_opens_and_a_cut_or_newer_trace_is_refused(tmp_path):
 def test_waiting_for_the_network_is_not_computing():
     """The buffers take 1 s, a hook blocks for 4 s, DDP waits 5 s and copies for 1 s, and a barrier takes 2 s."""
     events = [["start", 0], ["wait", 1], ["go", 2], ["backward", 4], ["reduce", 5, 100, 9], ["wait", 5], ["go", 9]]
-    events += [["reduce", 11, 50, 17], ["last_gradient", 12], ["reduced", 18]]
+    events += [["reduce", 11, 50, 17], ["last_gradient", 12], ["reduced", 18], ["done", 18]]
     events += [["reduce", 19, 4, 21], ["wait", 19], ["go", 21], ["end", 22]]
     assert step_from_events(events) == Step([Pass(3, 4, [Bucket(1, 100, 4, True), Bucket(3, 50, 6, False)])], 3, 12)

@@ -26,6 +26,11 @@ _MAX_EVENTS = 20_000  # In one step.
 _CALLBACK_SECONDS = 0.05
 
 
+def _bytes_in(tensor: torch.Tensor) -> int:
+    parts = (tensor._values(), tensor._indices()) if tensor.is_sparse else (tensor,)
+    return sum(part.numel() * part.element_size() for part in parts)
+
+
 class Recorder:
     def __init__(self, path: str, mark: Callable[[], Any], guard: Guard, on_reduce: Callable[[], None]) -> None:
         self._path, self._mark, self._guard, self._on_reduce = path, mark, guard, on_reduce
@@ -100,7 +105,7 @@ class Recorder:
 
     def _begin(self, noted: list[list[Any]], tensors: list[torch.Tensor]) -> None:
         self._on_reduce()
-        noted.append(self.note("reduce", sum(tensor.numel() * tensor.element_size() for tensor in tensors), None))
+        noted.append(self.note("reduce", sum(map(_bytes_in, tensors)), None))
 
     def _watch(self, noted: list[list[Any]], result: Any) -> None:
         (event,) = noted

@@ -23,7 +23,7 @@ class Waits:
         self._mark, self._guard, self._note = mark, guard, note
         self._spans: list[Span] | None = None  # None until there is a model to wait for.
         self._began: Any = None
-        self._armed = False
+        self._tasks: list[int] = []  # The backward passes under way in which we have a callback.
 
     def begin(self, kind: str = "wait") -> None:
         self._began = self._mark()
@@ -35,7 +35,6 @@ class Waits:
         self._spans = [*(self._spans or [])[-1000:], (self._began, self._mark())]
 
     def watch_backward(self, output: Any) -> None:
-        self._armed = True
         for tensor in tensors_in(output):
             if tensor.grad_fn is not None:
                 tensor.register_hook(self._guard(self._on_backward))
@@ -44,14 +43,23 @@ class Waits:
         torch.autograd.Variable._execution_engine.queue_callback(self._guard(callback))
 
     def _on_backward(self, _gradient: object) -> None:
-        if self._armed:
-            self._armed = False
+        if (task := torch._C._current_graph_task_id()) not in self._tasks:
+            self._tasks = [task]
             self._note("backward")
             self._queue(self._on_last_gradient)
+            self._queue(lambda: self._queue(self._on_done))
+
+    def _on_done(self) -> None:
+        self._tasks = []
+        self._note("done")
 
     def on_reduce(self) -> None:
-        """A model may return something in which we find no tensor, and then this is the first sign of the pass."""
-        if torch._C._current_graph_task_id() != -1:
+        if (task := torch._C._current_graph_task_id()) == -1 or task in self._tasks:
+            return
+        if self._tasks:  # Reentrant checkpointing runs a pass within the pass, and DDP may wait in that one.
+            self._tasks.append(task)
+            self._queue(self._on_last_gradient)
+        else:  # The model returned something in which we found no tensor.
             self._on_backward(None)
 
     def _on_last_gradient(self) -> None:
