@@ -13,7 +13,7 @@ demo: .venv/.run
 
 test: lint
 	scripts/system-packages.sh test
-	$(PYTEST) --numprocesses 2 --dist loadgroup
+	$(PYTEST) --numprocesses 3 --dist loadgroup
 
 test-fast: .venv/.dev
 	$(BIN)/pytest -m "not slow"
