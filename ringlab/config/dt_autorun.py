@@ -119,7 +119,7 @@ def _hosts(content: dict[str, Any]) -> list[str | None]:
 
 
 def _gpus(content: dict[str, Any]) -> int:
-    gpus = re.fullmatch(r"([0-9]{1,6})(\.0*)?", _text(content, "ngpu") or "1")
+    gpus = re.fullmatch(r"([0-9]{1,6})(\.0*)?", _text(content, "ngpu") if "ngpu" in content else "1")
     if not gpus or not int(gpus[1]):
         raise Refusal(f"nGPU is {_text(content, 'ngpu')!r}, and should be a whole number from 1 up.")
     return int(gpus[1])

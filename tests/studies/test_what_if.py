@@ -8,21 +8,21 @@ from ringlab.traces.typical import typical_step
 GRADIENT_BYTES = 2 * 10**6
 
 
-@pytest.mark.parametrize("way", ["blocking", "checkpoint", "fp16", "no_sync", "penalty", "unused", "wrapped"])
+@pytest.mark.parametrize("way", ["blocking", "checkpoint", "fp16+no_sync", "penalty+unused", "wrapped"])
 def test_a_trace_under_a_cap_has_the_bytes_and_none_of_the_waiting(local, way):
     local.run("bw=30Mbit", "--", local.add("traced.py"), way, "4")
     trace = load_trace(local.archive)
     step = typical_step(trace)
     assert (len(trace.steps), len(step.passes), trace.cap_bps, trace.nodes) == (2, 1, 30 * 10**6, 2)
-    assert step.size_bytes == pytest.approx(GRADIENT_BYTES / (2 if way == "fp16" else 1), abs=100)
-    assert 0.04 * (2 if way == "no_sync" else 1) < step.compute_seconds < step.waited_seconds
+    assert step.size_bytes == pytest.approx(GRADIENT_BYTES / (2 if "fp16" in way else 1), abs=100)
+    assert 0.04 * (2 if "no_sync" in way else 1) < step.compute_seconds < step.waited_seconds
     assert {bucket.blocks for bucket in step.passes[0].buckets} == {way == "blocking"}
     assert all(bucket.reduce_seconds > 0 for bucket in step.passes[0].buckets)
 
 
 def test_recording_ends_by_itself_and_changes_no_weight_under_a_hook(project):
     def weights(*overrides):
-        project.run("nodes=3", *overrides, "--", project.add("traced.py"), "fp16", "30")
+        project.run("nodes=1", "nproc=3", *overrides, "--", project.add("traced.py"), "fp16", "30")
         return {project.log(rank) for rank in range(3)}
 
     recorded = weights()

@@ -88,6 +88,7 @@ def test_another_script_is_the_users_own_and_is_shipped_from_where_it_is(plan, t
         ({"nodes": ["localhost", "", " "]}, r"nodes\[1\], nodes\[2\] are blank"),
         ({"nodes": ["a"], "bw_limit": "40Gbps"}, "bw_limit=40Gbps is ambiguous"),
         ({"nGPU": "eight"}, "nGPU is 'eight'"),
+        ({"nGPU": None}, "nGPU is ''"),
         ({"nodes": "a"}, "list of hosts"),
         ({"nodes": ["a"], "script_args": "--epochs"}, "whole number"),
         ({"nodes": ["a"], "script_path": "absent.py"}, "there is no"),
