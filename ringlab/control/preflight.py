@@ -171,7 +171,9 @@ def software_problems(plan: Plan, facts: Facts) -> list[str]:
     missing += ["numpy"] * (plan.training is not None and not python["numpy"])
     decodes = plan.training is not None and plan.data.layout == "imagenet" and not plan.synthetic
     missing += ["pillow"] * (decodes and not python["pillow"])
-    install = "Use an image that has it" if plan.container else "Install it with `orchestrate up`"
+    own = plan.cluster.kind == "local" or plan.python != DEPLOYED_PYTHON
+    install = "Install it there with pip" if own else "Run the deploys with `orchestrate up cluster=NAME`"
+    install = "Use an image that has it" if plan.container else install
     advice = f"{install}, or name another interpreter with {key}=PATH; conda and modules are not loaded for us."
     return [f"{where} has no {name}.\n{advice}" for name in missing]
 

@@ -53,7 +53,7 @@ def prove_node(plan: Plan, agent: Agent, facts: Facts) -> Check:
     use_gpus = plan.hardware.device != "cpu"
     arguments = {"python": facts.python["command"], "gpus": use_gpus, "container": container_of(plan, facts)}
     proof = agent.call("prove", patience_seconds=PROOF_SECONDS + 30, **arguments)
-    remedy = "`orchestrate up` installs the driver and the torch build that fit; V100s need torch's cu126 build."
+    remedy = "`orchestrate up cluster=NAME` installs the driver and the torch build that fit; V100s need cu126."
     if failures := proof["failures"]:
         return Check("kernels", "fail", "; ".join(f"{device}: {why}" for device, why in failures.items()), remedy)
     if use_gpus and proof["gpus"] < len(facts.gpus):
@@ -112,7 +112,12 @@ def shared_memory(agent: Agent) -> Check:
         )
     if agent.call("removes_ipc"):
         detail += "; systemd's RemoveIPC empties it at logout, under a detached run"
-        return Check("/dev/shm", "warn", detail, "`orchestrate up` turns that off; so does `loginctl enable-linger`.")
+        return Check(
+            "/dev/shm",
+            "warn",
+            detail,
+            "`orchestrate up cluster=NAME` turns that off; so does `loginctl enable-linger`.",
+        )
     return Check("/dev/shm", "ok", detail)
 
 

@@ -82,7 +82,9 @@ def _version_skew(facts: dict[int, Facts]) -> dict[int, Check]:
         return {}
     python, torch = usual = Counter(versions.values()).most_common(1)[0][0]
     like = next(index for index, own in versions.items() if own == usual)
-    remedy = "`orchestrate up` installs one version of torch on every node; Python is each node's own python3."
+    remedy = (
+        "`orchestrate up cluster=NAME` installs one version of torch on every node; Python is each node's own python3."
+    )
     return {
         index: Check("versions", "ok", "the same Python and torch as most nodes")
         if own == usual

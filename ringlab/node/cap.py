@@ -68,7 +68,7 @@ def _change(verb: str, interface: str, *options: str) -> subprocess.CompletedPro
     if result.returncode not in (0, 2) or "not permitted" in result.stderr:
         raise NodeError(
             f"no right to shape traffic: not root, and `sudo -n tc` gave: {complaint(result)}.\n"
-            "`orchestrate up` adds a narrow sudoers rule for it, which docs/clusters.md shows. Or run with bw=null."
+            "`orchestrate up cluster=NAME` adds the sudoers rule that docs/clusters.md shows. Or run with bw=null."
         )
     return result
 

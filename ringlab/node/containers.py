@@ -101,7 +101,7 @@ def _find_engine(engines: list[str]) -> tuple[str, str, bool]:
         reasons.append(complaint(result).rstrip("."))
     raise NodeError(
         f"container.image needs {' or '.join(engines)}: {'; '.join(reasons)}.\n"
-        "`orchestrate up` installs an engine when container.image is set."
+        "`orchestrate up cluster=NAME` installs an engine when container.image is set."
     )
 
 
