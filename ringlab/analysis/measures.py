@@ -12,7 +12,7 @@ from ringlab.analysis.inputs import files_used
 from ringlab.analysis.steps import WARMUP_STEPS
 from ringlab.analysis.traits import Kind, kind_of, machine, shares_cores
 from ringlab.archive.folder import Record, RunFolder
-from ringlab.archive.reading import RankFiles, all_ranks, read_config, read_rows, steps_done
+from ringlab.archive.reading import RankFiles, all_ranks, lead_rank, read_config, read_rows
 from ringlab.archive.sources import kept_sources
 
 _MAX_SAMPLED = 16  # Ranks or nodes, spread evenly over the run.
@@ -122,8 +122,9 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def _steady(run: RunFolder, record: Record) -> Steady:
-    lead = next((rank for rank in all_ranks(run, record) if steps_done(rank)), None)
-    ranks = _spread([rank for rank in all_ranks(run, record) if not lead or rank.role == lead.role])
+    every_rank = all_ranks(run, record)
+    lead = lead_rank(every_rank)
+    ranks = _spread([rank for rank in every_rank if not lead or rank.role == lead.role])
     ends = [row["end_seconds"] for row in read_rows(lead.steps)] if lead else []
     if len(ends) != record["steps"]["count"]:
         raise ValueError(f"its step files have {len(ends):,} of its {record['steps']['count']:,} steps")

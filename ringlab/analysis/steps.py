@@ -5,7 +5,7 @@ from array import array
 from collections import Counter
 from typing import Any
 
-from ringlab.archive.reading import RankFiles, read_rows, steps_done
+from ringlab.archive.reading import RankFiles, lead_rank, read_rows
 
 # The first step allocates memory, and in the second DDP rebuilds its buckets.
 WARMUP_STEPS = 2
@@ -13,7 +13,7 @@ WARMUP_STEPS = 2
 
 def summarise_steps(ranks: list[RankFiles]) -> dict[str, Any]:
     """Take times from the first rank that stepped, and samples from every rank of its role."""
-    lead = next((rank for rank in ranks if steps_done(rank)), None)
+    lead = lead_rank(ranks)
     if not lead:
         return {"count": 0, "median_seconds": None, "samples_per_second": None}
     seconds = array("d", (row["step_seconds"] for row in read_rows(lead.steps)))

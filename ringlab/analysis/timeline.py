@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ringlab.analysis.bandwidth import MIN_INTERVAL_SECONDS, sent_bytes
 from ringlab.analysis.measures import cpu_use, gpu_use
 from ringlab.archive.folder import Record, RunFolder
-from ringlab.archive.reading import all_ranks, read_rows, steps_done
+from ringlab.archive.reading import all_ranks, lead_rank, read_rows
 
 MAX_POINTS = 1500
 MAX_NODES = 8
@@ -39,7 +39,7 @@ def thinned(samples: Iterable[tuple[float, float]], span: float) -> Series:
 def read_timeline(run: RunFolder, record: Record) -> Timeline:
     """Of a large run, a few nodes spread over it stand for all."""
     span = record["duration_seconds"] or 0
-    lead = next((rank for rank in all_ranks(run, record) if steps_done(rank)), None)
+    lead = lead_rank(all_ranks(run, record))
     folders = {i: run.node(i) / "telemetry" for i in range(0, record["nodes"], -(-record["nodes"] // MAX_NODES))}
     losses = (row for row in read_rows(run.node(0) / "outputs" / "loss.csv") if row.keys() >= {"step", "loss"})
     return Timeline(

@@ -114,3 +114,8 @@ def steps_done(rank: RankFiles) -> int:
     """Read the number of a rank's latest step from the end of its file."""
     numbers = [line.partition(",")[0] for line in read_tail(rank.steps, 512).split("\n")[1:-1]]
     return int(numbers[-1]) if numbers and numbers[-1].isdigit() else 0
+
+
+def lead_rank(ranks: list[RankFiles]) -> RankFiles | None:
+    """Return the first rank that stepped, whose times stand for the run."""
+    return next((rank for rank in ranks if steps_done(rank)), None)

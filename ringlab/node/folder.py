@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import NodeError
+from .tools import from_home
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class NodeFolder:
 
 def prepare_work_dir(work_dir: str, need_bytes: int) -> str:
     """Return the absolute folder for runs, after checking that it takes `need_bytes` more."""
-    path = Path(os.path.expanduser("~"), os.path.expanduser(work_dir))
+    path = from_home(work_dir)
     advice = "Choose another place with cluster.work_dir=PATH."
     try:
         path.mkdir(parents=True, exist_ok=True)

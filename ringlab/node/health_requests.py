@@ -7,14 +7,13 @@ import os
 import re
 import shutil
 import time
-from pathlib import Path
 from typing import Any
 
 from . import cap, claims, deadline, network, proof, repair, throughput
 from . import folder as folders
 from .containers import Container
 from .folder import NodeFolder
-from .tools import read_text, run_tool
+from .tools import from_home, read_text, run_tool
 
 _SHIPPING_SECONDS = 3600  # A younger folder without a supervisor may be one that is still being shipped.
 
@@ -47,7 +46,7 @@ class HealthRequests:
 
     def room(self, path: str) -> dict[str, Any]:
         """Measure the file system that holds a path, or would."""
-        wanted = Path(os.path.expanduser("~"), os.path.expanduser(path))
+        wanted = from_home(path)
         existing = next(place for place in (wanted, *wanted.parents) if os.path.exists(place))
         usage = shutil.disk_usage(existing)
         described = {"path": str(wanted), "exists": existing == wanted, "writable": os.access(existing, os.W_OK)}
@@ -68,7 +67,7 @@ class HealthRequests:
     def idle_folders(self, work_dir: str) -> dict[str, bool]:
         """Map the folder of each run that has ended here to whether it ever started."""
         found = {}
-        for path in Path(os.path.expanduser("~"), os.path.expanduser(work_dir)).glob("????????-??????-*"):
+        for path in from_home(work_dir).glob("????????-??????-*"):
             folder = NodeFolder(path)
             started = folder.alive.exists()
             is_ours = started or folder.bundle.exists() or (folder.runtime / "ringlab_node").exists()

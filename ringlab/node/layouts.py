@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from .tools import from_home
 from .wire import CHUNK_BYTES
 
 LAYOUTS = ("files", "cifar10", "imagenet", "text")
@@ -39,7 +40,7 @@ class Wanted:
 
     @property
     def base(self) -> Path:
-        return Path(os.path.expanduser("~"), os.path.expanduser(self.root))
+        return from_home(self.root)
 
 
 @dataclass(frozen=True)

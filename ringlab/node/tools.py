@@ -7,6 +7,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+
+def from_home(path: str) -> Path:
+    """Expand `~`, and take a relative path from the home folder."""
+    return Path(os.path.expanduser("~"), os.path.expanduser(path))
 
 
 def find_tool(name: str) -> str | None:
