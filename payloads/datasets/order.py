@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,18 +18,18 @@ class DataError(Exception):
     """The data cannot be used. The text is written for the user."""
 
 
-class Split(Dataset[tuple[Tensor, Tensor]]):
+class Split(Dataset[tuple[Tensor, Tensor]], ABC):
     """The training or the test part of a data set."""
 
     classes: int
     noun = "images"
 
-    def __len__(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def __len__(self) -> int: ...
 
+    @abstractmethod
     def __getitems__(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
         """Build a whole batch at once: the inputs, and their labels."""
-        raise NotImplementedError
 
 
 def already_batched(batch: object) -> object:
