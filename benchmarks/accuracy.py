@@ -1,4 +1,4 @@
-"""Measures how near replay and prediction come to real runs, each from one uncapped trace. It takes about 40 minutes.
+"""Measures how near replay and prediction come to real runs, each from one uncapped trace. It takes about 55 minutes.
 
 The first argument is the folder in which the runs stay, for `orchestrate report`. Any others choose workloads.
 """
@@ -12,36 +12,37 @@ from typing import Any
 
 from timing import orchestrate
 
-# Quick steps are the noisy ones, and more of them cost little.
-MORE_STEPS = {"250Mbit": 1, "500Mbit": 1.25, "1Gbit": 2, "5Gbit": 3}
+CAPS = "250Mbit", "500Mbit", "1Gbit", "5Gbit"
+ROUNDS, REPLAY_STEPS = 7, 12
 SCRIPT = "sleeping_layers.py"
 # glibc gives large blocks back to the kernel at once. A virtual machine's host takes them from there within seconds,
 # so after a long wait for the network they are twice as slow to get again. A GPU's allocator keeps them, as this does.
 KEEP_MEMORY = ["+env.MALLOC_MMAP_MAX_=0", f"+env.MALLOC_TRIM_THRESHOLD_={2**36}"]
+# Real nodes share no core. Left to float, one node's TCP takes time from the other's computing.
+OWN_CORE = "resources.cpus=1"
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
     arguments: list[str]
-    steps: int  # Under the lowest cap.
-    trace_steps: int = 22
-    rounds: int = 3
+    steps: tuple[int, int, int, int]  # Under each cap. The uncapped run has as many as the last.
+    steady_caps: tuple[str, ...]  # Where the network sets the pace, runs agree, and every third round is enough.
+    nodes: str = OWN_CORE
 
 
 WORKLOADS = (
-    Workload("ResNet-50, 2 nodes", ["+exp=resnet50_cifar10", "train.batch_size=16"], 6),
-    Workload("VGG-16, 2 nodes", ["+exp=vgg16_cifar10", "train.batch_size=16", *KEEP_MEMORY], 3, trace_steps=12),
-    # Its step is mostly computing, so it feels a shared machine's drift the most.
-    Workload("Small GPT, 2 nodes", ["+exp=gpt_shakespeare", "train.batch_size=2"], 4, trace_steps=12, rounds=7),
-    Workload("Sleeping layers, 4 nodes", ["nodes=4"], 6),
+    Workload("ResNet-50, 2 nodes", ["+exp=resnet50_cifar10", "train.batch_size=16"], (6, 8, 12, 22), CAPS[:3]),
+    Workload("VGG-16, 2 nodes", ["+exp=vgg16_cifar10", "train.batch_size=16", *KEEP_MEMORY], (4, 5, 7, 22), CAPS[:3]),
+    Workload("Small GPT, 2 nodes", ["+exp=gpt_shakespeare", "train.batch_size=2"], (6, 8, 12, 16), ()),
+    Workload("Sleeping layers, 4 nodes", [], (6, 8, 12, 22), CAPS[:3], nodes="nodes=4"),
 )
 
 
-def _training(arguments: list[str], steps: int, cap: str) -> list[str]:
-    if "nodes=4" in arguments:
-        return [*arguments, f"bw={cap}", "--", SCRIPT, str(steps)]
-    return [*arguments, f"bw={cap}", "data=synthetic", f"train.steps={steps}", "train.eval_samples=0"]
+def _training(work: Workload, steps: int, cap: str) -> list[str]:
+    if not work.arguments:
+        return [work.nodes, f"bw={cap}", "--", SCRIPT, str(steps)]
+    return [*work.arguments, work.nodes, f"bw={cap}", "data=synthetic", f"train.steps={steps}", "train.eval_samples=0"]
 
 
 def _run(folder: str, arguments: list[str]) -> Any:
@@ -56,16 +57,17 @@ def _step_seconds(record: Any) -> float:
 
 
 def compare(folder: str, work: Workload) -> None:
-    """A machine's speed drifts, so every setting runs once in each round, and its median run stands for it."""
-    steps = {"null": work.trace_steps, **{cap: round(work.steps * more) for cap, more in MORE_STEPS.items()}}
-    rounds = [
-        {cap: _run(folder, _training(work.arguments, steps[cap], cap)) for cap in steps} for _ in range(work.rounds)
-    ]
-    runs = {cap: sorted((own[cap] for own in rounds), key=_step_seconds) for cap in steps}
-    trace, errors = runs["null"][work.rounds // 2]["path"], []
-    for cap in MORE_STEPS:
-        quickest, measured, slowest = (_step_seconds(runs[cap][place]) for place in (0, work.rounds // 2, -1))
-        replayed = _step_seconds(_run(folder, ["mimic", trace, f"bw={cap}", f"train.steps={work.steps}"]))
+    """A machine's speed drifts, so the settings take turns, and the median run of each stands for it."""
+    steps = {"null": work.steps[-1], **dict(zip(CAPS, work.steps, strict=True))}
+    runs: dict[str, list[Any]] = {cap: [] for cap in steps}
+    for number in range(ROUNDS):
+        for cap in (cap for cap in steps if number % 3 == 0 or cap not in work.steady_caps):
+            runs[cap].append(_run(folder, _training(work, steps[cap], cap)))
+    trace, errors = sorted(runs["null"], key=_step_seconds)[ROUNDS // 2]["path"], []
+    for cap in CAPS:
+        quickest, measured, slowest = (pick(map(_step_seconds, runs[cap])) for pick in (min, statistics.median, max))
+        replay_arguments = ["mimic", trace, work.nodes, f"bw={cap}", f"train.steps={min(steps[cap], REPLAY_STEPS)}"]
+        replayed = _step_seconds(_run(folder, replay_arguments))
         predicted = orchestrate(folder, "predict", trace, f"bw={cap}", "--no-figure").document[0]["step_seconds"]
         errors.append((replayed / measured - 1, predicted / measured - 1))
         seconds = f"{measured:.3f} s ({quickest:.3f} to {slowest:.3f})"
