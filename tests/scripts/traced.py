@@ -29,7 +29,7 @@ class Net(nn.Module):
 
     def forward(self, values):
         for layer in self.layers:
-            time.sleep(0.01)
+            time.sleep(0.21 if "straggler" in ways and dist.get_rank() else 0.01)
             values = checkpoint(layer, values, use_reentrant=True) if "checkpoint" in ways else layer(values)
             values.register_hook(lambda _: time.sleep(0.01))
         return Wrapped(values) if "wrapped" in ways else values

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from ringlab.archive.reading import read_rows
 from ringlab.traces.sources import load_trace
 from ringlab.traces.typical import typical_step
 
@@ -21,6 +22,18 @@ def test_a_trace_under_a_cap_has_the_bytes_and_none_of_the_waiting(local):
         assert 0.04 * (2 if "no_sync" in way else 1) < step.compute_seconds < step.waited_seconds, way
         assert {bucket.blocks for bucket in step.passes[0].buckets} == {way == "blocking"}, way
         assert all(bucket.reduce_seconds > 0 for bucket in step.passes[0].buckets), way
+
+
+def test_every_rank_times_its_waits_in_a_nested_pass_also_once_recording_has_ended(local):
+    record = local.run("bw=200Mbit", "--", local.add("traced.py"), "checkpoint", "25")
+    tables = [list(read_rows(path)) for path in Path(record["path"]).glob("nodes/*/steps/rank*.csv")]
+    assert [max(row["communication_seconds"] for row in table[22:]) > 0.02 for table in tables] == [True, True]
+
+
+def test_waiting_for_a_slower_rank_is_no_waiting_for_the_network(project):
+    record = project.run("nodes=1", "nproc=2", "--", project.add("traced.py"), "straggler", "7")
+    step = typical_step(load_trace(Path(record["path"])))
+    assert step.waited_seconds < 0.4 < step.compute_seconds
 
 
 def test_recording_ends_by_itself_and_changes_no_weight_under_a_hook(project):

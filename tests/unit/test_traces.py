@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ringlab.errors import Refusal
 from ringlab.traces.format import Bucket, Pass, Step, Trace, read_json_trace, trace_text
-from ringlab.traces.recorded import step_from_events
+from ringlab.traces.recorded import held_back, step_from_events
 from ringlab.traces.text import read_text_trace
 from ringlab.traces.typical import typical_step
 
@@ -101,3 +101,19 @@ def test_waiting_for_the_network_is_not_computing():
     events += [["reduce", 11, 50, 17], ["last_gradient", 12], ["reduced", 18], ["done", 18]]
     events += [["reduce", 19, 4, 21], ["wait", 19], ["go", 21], ["end", 22]]
     assert step_from_events(events) == Step([Pass(3, 4, [Bucket(1, 100, 4, True), Bucket(3, 50, 6, False)])], 3, 12)
+
+
+@pytest.mark.parametrize(
+    ("late", "for_input", "expected"),
+    [
+        (0, 0.2, (0.1, 0.2, 0.05, 0.5)),
+        (0.33, -1, (0.2, 0.4, 0.1, 0.17)),
+        (0.43, 0.1, (0.3, 0.4, 0.1, 0.07)),
+        (9, 9, (0.6, 0.2, 0.05, 0)),
+    ],
+)
+def test_a_slower_rank_takes_its_time_out_of_the_waiting(late, for_input, expected):
+    step = held_back(TRACE.steps[0], late, for_input)
+    (own,) = step.passes
+    found = own.before_seconds, own.backward_seconds, own.buckets[0].ready_seconds, step.waited_seconds
+    assert found == pytest.approx(expected)

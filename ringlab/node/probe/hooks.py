@@ -116,8 +116,7 @@ class Probe:
             buffer_bytes=sum(b.numel() * b.element_size() for b in model.buffers())
             * bool(model.will_sync_module_buffers()),
         )
-        if torch.distributed.get_rank() == 0:
-            self._recorder = Recorder(self._traffic_path, self._steps.mark, self._guard, self._waits.on_reduce)
+        self._recorder = Recorder(self._traffic_path, self._steps.mark, self._guard, self._waits)
         self._samples.batch_first = is_batch_first(model)
         # On the class, since a hook on the model would be pickled and copied along with it. DDP calls this
         # method outside the graphs that torch.compile makes.

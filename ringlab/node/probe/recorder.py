@@ -1,7 +1,8 @@
 """Records, for a few steps, when each all-reduce of the backward pass began and ended, and when the rank waited.
 
 It watches torch's dispatcher and not DDP's communication hook, so it sees what really goes on the wire, whatever
-hook the script has, and the tensors pass through untouched. Afterwards it takes itself out again.
+hook the script has, and the tensors pass through untouched. Every rank watches, since its waits may not be seen
+otherwise, and rank 0 alone writes. Afterwards it takes itself out again, unless the waits still need it.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import Any
 import torch
 
 from ..journal import append_line
-from .waits import Guard, seconds_between
+from .waits import Guard, Waits, seconds_between
 
 FIRST_STEP = 2  # In the first, DDP has not yet settled its buckets.
 LAST_STEP = 22
@@ -32,8 +33,9 @@ def _bytes_in(tensor: torch.Tensor) -> int:
 
 
 class Recorder:
-    def __init__(self, path: str, mark: Callable[[], Any], guard: Guard, on_reduce: Callable[[], None]) -> None:
-        self._path, self._mark, self._guard, self._on_reduce = path, mark, guard, on_reduce
+    def __init__(self, path: str, mark: Callable[[], Any], guard: Guard, waits: Waits) -> None:
+        self._path, self._mark, self._guard, self._waits = path, mark, guard, waits
+        self._writes = torch.distributed.get_rank() == 0
         self._step = 1
         self._events: list[list[Any]] | None = None  # Each is a kind and a mark; an all-reduce adds bytes and its end.
         self._ended: list[tuple[int, list[list[Any]]]] = []
@@ -54,9 +56,9 @@ class Recorder:
         self._step += 1
         if self._step == FIRST_STEP:
             self._install()
-        self._events = [] if FIRST_STEP <= self._step <= LAST_STEP else None
+        self._events = [] if self._writes and FIRST_STEP <= self._step <= LAST_STEP else None
         self.note("start")
-        if self._step == LAST_STEP + 1:
+        if self._step == LAST_STEP + 1 and not self._waits.needs_reduces:
             self._undo.close()
         self._write_passed()
 
@@ -100,11 +102,11 @@ class Recorder:
         library = torch.library.Library("c10d", "IMPL")
         self._undo.callback(library._destroy)
         library.impl("allreduce_", torch.compiler.disable(all_reduce), key.name, with_keyset=True)
-        for owner in (torch.distributed.Work, torch._C.Future):
+        for owner in (torch.distributed.Work, torch._C.Future) if self._writes else ():
             self._time_waits(owner)
 
     def _begin(self, noted: list[list[Any]], tensors: list[torch.Tensor]) -> None:
-        self._on_reduce()
+        self._waits.on_reduce()
         noted.append(self.note("reduce", sum(map(_bytes_in, tensors)), None))
 
     def _watch(self, noted: list[list[Any]], result: Any) -> None:

@@ -24,6 +24,7 @@ class Waits:
         self._spans: list[Span] | None = None  # None until there is a model to wait for.
         self._began: Any = None
         self._tasks: list[int] = []  # The backward passes under way in which we have a callback.
+        self.needs_reduces = False  # Whether there was a pass that only its all-reduce told us of.
 
     def begin(self, kind: str = "wait") -> None:
         self._began = self._mark()
@@ -56,6 +57,7 @@ class Waits:
     def on_reduce(self) -> None:
         if (task := torch._C._current_graph_task_id()) == -1 or task in self._tasks:
             return
+        self.needs_reduces = True
         if self._tasks:  # Reentrant checkpointing runs a pass within the pass, and DDP may wait in that one.
             self._tasks.append(task)
             self._queue(self._on_last_gradient)
