@@ -7,6 +7,8 @@ process ends, the kernel takes it all away.
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import os
 import signal
 import socket
@@ -25,6 +27,9 @@ MAX_NODES = 128
 _NAMESPACES = ["--net", "--mount", "--uts"]
 _AS_USER = ["--user", "--map-current-user", "--keep-caps"]
 _BRIDGE = "link add hub type bridge\nlink set hub up\n"
+_CLONE_NEWUTS, _CLONE_NEWNET = 0x04000000, 0x40000000
+# A node waits for a line that says it is plugged in, gives the rest to `ip`, and becomes the supervisor.
+_NODE_SCRIPT = 'read -r _ && "$0" -batch - && exec "$@"'
 
 
 def node_address(index: int) -> str:
@@ -59,50 +64,55 @@ def _ip(commands: str) -> None:
         raise NodeError(f"cannot make the local network: {complaint(result)}")
 
 
-def _name_the_nodes(folder: NodeFolder, count: int) -> None:
+def _name_the_nodes(folder: NodeFolder, count: int) -> bool:
     """Give the addresses names in this mount namespace, or c10d warns about every peer."""
     names = "".join(
         f"{node_address(index)} node{index}\n::ffff:{node_address(index)} node{index}-ipv6\n" for index in range(count)
     )
     hosts = folder.root / "hosts"
     hosts.write_text(names + read_text("/etc/hosts"))
-    run_tool(["mount", "--bind", str(hosts), "/etc/hosts"])
+    return run_tool(["mount", "--bind", str(hosts), "/etc/hosts"]).returncode == 0
 
 
-def _run_hub(paths: list[str]) -> None:
+def _move_out(hostname: str | None) -> None:
+    if ctypes.CDLL(None).unshare(_CLONE_NEWUTS | _CLONE_NEWNET):
+        raise OSError
+    if hostname:
+        with contextlib.suppress(OSError):
+            socket.sethostname(hostname)
+
+
+def _start_node(folder: NodeFolder, hostname: str | None) -> subprocess.Popen[bytes]:
+    shell = [str(find_tool("sh")), "-c", _NODE_SCRIPT, str(find_tool("ip"))]
+    try:
+        with (folder.archive / "supervisor.log").open("ab") as log:
+            return subprocess.Popen(
+                [*shell, *module_command("supervisor"), str(folder.root)],
+                cwd=folder.runtime,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                close_fds=False,  # The supervisors inherit the locks that show the run to be alive.
+                preexec_fn=functools.partial(_move_out, hostname),
+            )
+    except subprocess.SubprocessError as error:
+        raise NodeError("cannot make another network namespace; see the sysctl user.max_net_namespaces") from error
+
+
+def _run_hub(folders: list[NodeFolder]) -> None:
     processes.adopt_orphans()
     signal.signal(signal.SIGTERM, lambda *_: processes.send_signal([n.pid for n in nodes], signal.SIGTERM))
     nodes: list[subprocess.Popen[bytes]] = []
     try:
-        _name_the_nodes(NodeFolder(Path(paths[0])), len(paths))
-        for index, path in enumerate(paths):
-            folder = NodeFolder(Path(path))
-            with (folder.archive / "supervisor.log").open("ab") as log:
-                command = [
-                    str(find_tool("unshare")),
-                    "--net",
-                    "--uts",
-                    *module_command("hub"),
-                    "--node",
-                    str(index),
-                    path,
-                ]
-                # The supervisors inherit the locks that show the run to be alive.
-                pipes = subprocess.PIPE
-                nodes.append(
-                    subprocess.Popen(
-                        command, cwd=folder.runtime, stdin=pipes, stdout=pipes, stderr=log, close_fds=False
-                    )
-                )
-        cables = _BRIDGE
-        for index, node in enumerate(nodes):
-            assert node.stdout
-            node.stdout.readline()  # It is in its own namespace now.
+        named, cables = _name_the_nodes(folders[0], len(folders)), _BRIDGE
+        for index, folder in enumerate(folders):
+            nodes.append(node := _start_node(folder, f"node{index}" if named else None))
             cables += f"link add port{index} up master hub type veth peer name {INTERFACE} netns {node.pid}\n"
         _ip(cables)
-        for node in nodes:
+        for index, node in enumerate(nodes):
             assert node.stdin
-            node.stdin.write(b"plugged in\n")
+            address = f"address add {node_address(index)}/24 dev {INTERFACE}"
+            node.stdin.write(f"plugged in\nlink set lo up\n{address}\nlink set {INTERFACE} up\n".encode())
             node.stdin.close()
         waiting = {node.pid for node in nodes}
         while waiting:
@@ -112,23 +122,8 @@ def _run_hub(paths: list[str]) -> None:
         list(processes.reap())
 
 
-def _run_node(index: int, path: str) -> None:
-    print(flush=True)
-    if not sys.stdin.readline():
-        return
-    os.dup2(2, 1)
-    _ip(f"link set lo up\naddress add {node_address(index)}/24 dev {INTERFACE}\nlink set {INTERFACE} up\n")
-    if f"node{index}\n" in read_text("/etc/hosts"):
-        with contextlib.suppress(OSError):
-            socket.sethostname(f"node{index}")
-    os.execv(sys.executable, [*module_command("supervisor"), path])
-
-
 if __name__ == "__main__":
     try:
-        if sys.argv[1] == "--node":
-            _run_node(int(sys.argv[2]), sys.argv[3])
-        else:
-            _run_hub(sys.argv[1:])
+        _run_hub([NodeFolder(Path(path)) for path in sys.argv[1:]])
     except NodeError as error:
         sys.exit(str(error))

@@ -68,11 +68,15 @@ def _parents() -> dict[int, int]:
 
 
 def descendants() -> set[int]:
+    own = os.getpid()
+    if os.path.exists(f"/proc/self/task/{own}/children"):
+        # Twice, since a process whose parent dies during the walk moves to a list that has been read already.
+        return {pid for pid in {*tree(own), *tree(own)} - {own} if stat(pid)}
     children: dict[int, list[int]] = {}
     for pid, parent in _parents().items():
         children.setdefault(parent, []).append(pid)
     found: set[int] = set()
-    pending = [os.getpid()]
+    pending = [own]
     while pending:
         new = children.pop(pending.pop(), [])
         found.update(new)
