@@ -97,7 +97,7 @@ def blame(record: Record, culprit: Exit, exits: list[Exit], job_log: str, last_a
     decisive = next((s for s in last_words if s.cause), None)
     kind, cause = (decisive.kind or kind, decisive.cause) if decisive else (kind, kind)
 
-    oom = culprit.event.get("oom") or _scheduler_oom(record, job_log)
+    oom = culprit.event.get("oom") or scheduler_oom(record, job_log)
     full = culprit.event.get("full") or []
     if oom and (culprit.code in _KILLED or "killed by signal: Killed" in culprit.tail):
         limit = (record.get("resources") or {}).get("memory_bytes")
@@ -120,7 +120,7 @@ def blame(record: Record, culprit: Exit, exits: list[Exit], job_log: str, last_a
     return found | (_sample(culprit.rank, found) if last_attempt else {})
 
 
-def _scheduler_oom(record: Record, job_log: str) -> str | None:
+def scheduler_oom(record: Record, job_log: str) -> str | None:
     said = (record.get("job") or {}).get("state") == "OUT_OF_MEMORY" or any(
         s.cause == "host_oom" for s in matching(job_log, set())
     )

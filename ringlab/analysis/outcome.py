@@ -5,7 +5,7 @@ Clocks differ between nodes, so order comes from the supervisors' link, and caus
 
 from typing import Any
 
-from ringlab.analysis.exits import Exit, blame, read_exits
+from ringlab.analysis.exits import Exit, blame, read_exits, scheduler_oom
 from ringlab.analysis.failures import EVIDENCE_LINES, Failure, after_step, failure, name_node, name_rank, of_rank
 from ringlab.analysis.hangs import explain_hang
 from ringlab.analysis.signatures import matching
@@ -121,11 +121,8 @@ def _ended_by_scheduler(
     if kind == "node_lost":
         which = f": {name_node(record, lost)}" if lost is not None and any(endings) else ""
         return "failed", failure(kind, lost if which else None, f"a node of {name} failed{which}", evidence=lines)
-    signatures = matching(job_log, set())
-    advice = [signature.advice for signature in signatures if signature.advice]
-    if cause in ("stopped", "node_lost") and (
-        job["state"] == "OUT_OF_MEMORY" or any(s.kind == "oom" for s in signatures)
-    ):
+    advice = [signature.advice for signature in matching(job_log, set()) if signature.advice]
+    if cause in ("stopped", "node_lost") and scheduler_oom(record, job_log):
         return "failed", failure("oom", None, f"{name} was killed for exceeding its memory", evidence=lines)
     if cause == "stopped":
         message = f"{name} was stopped by a signal, and the scheduler does not say why"

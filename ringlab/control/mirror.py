@@ -15,7 +15,7 @@ from ringlab.clusters.agent import Gone
 from ringlab.clusters.cluster import Nodes
 from ringlab.errors import RinglabError
 from ringlab.node.errors import NodeError
-from ringlab.node.transfer import NOT_LIVE, safe_path
+from ringlab.node.transfer import NOT_LIVE, WATCHED, safe_path
 
 # A node answers sooner if it has output. Telemetry alone can wait this long.
 _QUIET_SECONDS = 5.0
@@ -113,5 +113,5 @@ class NodeMirror(Mirror):
             for line in lines:
                 with contextlib.suppress(ValueError, TypeError):
                     self._news.put({**json.loads(line), "from_node": self._index})
-        elif name.endswith((".log", "steps/rank0.csv")):
+        elif name.endswith(WATCHED):
             self._news.put({})

@@ -16,6 +16,7 @@ from .masking import mask_bytes, unfinished_secret_length
 from .wire import CHUNK_BYTES
 
 NOT_LIVE = ("outputs", "checkpoints")  # The ranks' own files, which are copied only at the end.
+WATCHED = (".log", "events.jsonl", "steps/rank0.csv")  # How the names of files end that someone may be watching.
 
 Item = tuple[dict[str, Any], bytes]
 
@@ -49,8 +50,7 @@ def _journals(folder: NodeFolder) -> Iterator[tuple[str, int]]:
 
 def has_output(folder: NodeFolder, offsets: dict[str, int]) -> bool:
     """Whether there is anything new that someone may be watching for."""
-    watched = (".log", "events.jsonl", "steps/rank0.csv")
-    return any(size > offsets.get(name, 0) for name, size in _journals(folder) if name.endswith(watched))
+    return any(size > offsets.get(name, 0) for name, size in _journals(folder) if name.endswith(WATCHED))
 
 
 def news(folder: NodeFolder, offsets: dict[str, int], budget_bytes: int) -> Iterator[tuple[str, bytes]]:
