@@ -1,11 +1,15 @@
-"""Measures how near replay and prediction come to real runs, each from one uncapped trace. It takes about 55 minutes.
+"""Measures how near replay and prediction come to real runs, each from one uncapped trace. It takes about an hour.
 
 The first argument is the folder in which the runs stay, for `orchestrate report`. Any others choose workloads.
 """
 
+import contextlib
+import multiprocessing
+import os
 import shutil
 import statistics
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +17,7 @@ from typing import Any
 from timing import orchestrate
 
 CAPS = "250Mbit", "500Mbit", "1Gbit", "5Gbit"
-ROUNDS, REPLAY_STEPS = 7, 12
+REPLAY_STEPS = 12
 SCRIPT = "sleeping_layers.py"
 # glibc gives large blocks back to the kernel at once. A virtual machine's host takes them from there within seconds,
 # so after a long wait for the network they are twice as slow to get again. A GPU's allocator keeps them, as this does.
@@ -29,14 +33,45 @@ class Workload:
     steps: tuple[int, int, int, int]  # Under each cap. The uncapped run has as many as the last.
     steady_caps: tuple[str, ...]  # Where the network sets the pace, runs agree, and every third round is enough.
     nodes: str = OWN_CORE
+    rounds: int = 7
+    awake: bool = False
 
 
 WORKLOADS = (
     Workload("ResNet-50, 2 nodes", ["+exp=resnet50_cifar10", "train.batch_size=16"], (6, 8, 12, 22), CAPS[:3]),
     Workload("VGG-16, 2 nodes", ["+exp=vgg16_cifar10", "train.batch_size=16", *KEEP_MEMORY], (4, 5, 7, 22), CAPS[:3]),
-    Workload("Small GPT, 2 nodes", ["+exp=gpt_shakespeare", "train.batch_size=2"], (6, 8, 12, 16), ()),
+    # Its step is mostly computing, so it feels the machine's speed the most.
+    Workload(
+        "Small GPT, 2 nodes", ["+exp=gpt_shakespeare", "train.batch_size=2"], (6, 8, 12, 16), (), rounds=11, awake=True
+    ),
     Workload("Sleeping layers, 4 nodes", [], (6, 8, 12, 22), CAPS[:3], nodes="nodes=4"),
 )
+
+
+def _spin(cpu: int, parent: int) -> None:
+    os.sched_setaffinity(0, [cpu])
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    autogroup = Path("/proc/self/autogroup")
+    if autogroup.exists():  # There, each session has an equal share, whatever its processes ask for.
+        os.setsid()
+        with contextlib.suppress(OSError):
+            autogroup.write_text("19")
+    while os.getppid() == parent:
+        pass
+
+
+@contextlib.contextmanager
+def _cores_awake() -> Iterator[None]:
+    """A virtual core computes more slowly after it has been idle. These loops take only time that nothing wants."""
+    loops = [multiprocessing.Process(target=_spin, args=(cpu, os.getpid())) for cpu in os.sched_getaffinity(0)]
+    for loop in loops:
+        loop.start()
+    try:
+        yield
+    finally:
+        for loop in loops:
+            loop.kill()
+            loop.join()
 
 
 def _training(work: Workload, steps: int, cap: str) -> list[str]:
@@ -60,10 +95,10 @@ def compare(folder: str, work: Workload) -> None:
     """A machine's speed drifts, so the settings take turns, and the median run of each stands for it."""
     steps = {"null": work.steps[-1], **dict(zip(CAPS, work.steps, strict=True))}
     runs: dict[str, list[Any]] = {cap: [] for cap in steps}
-    for number in range(ROUNDS):
+    for number in range(work.rounds):
         for cap in (cap for cap in steps if number % 3 == 0 or cap not in work.steady_caps):
             runs[cap].append(_run(folder, _training(work, steps[cap], cap)))
-    trace, errors = sorted(runs["null"], key=_step_seconds)[ROUNDS // 2]["path"], []
+    trace, errors = sorted(runs["null"], key=_step_seconds)[work.rounds // 2]["path"], []
     for cap in CAPS:
         quickest, measured, slowest = (pick(map(_step_seconds, runs[cap])) for pick in (min, statistics.median, max))
         replay_arguments = ["mimic", trace, work.nodes, f"bw={cap}", f"train.steps={min(steps[cap], REPLAY_STEPS)}"]
@@ -82,4 +117,5 @@ if __name__ == "__main__":
     print("| Workload | Cap | Measured step | Replay | Prediction |\n|---|---|---|---|---|")
     for workload in WORKLOADS:
         if any(workload.name.lower().startswith(word.lower()) for word in sys.argv[2:] or [""]):
-            compare(sys.argv[1], workload)
+            with _cores_awake() if workload.awake else contextlib.nullcontext():
+                compare(sys.argv[1], workload)
