@@ -1,11 +1,10 @@
 """Turns the probe's events into steps, by stopping the clock whenever the rank waited for the network."""
 
 import bisect
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ringlab.traces.format import Bucket, Pass, Step
-from ringlab.traces.typical import scaled
 
 
 @dataclass
@@ -68,22 +67,6 @@ def step_from_events(events: list[list[Any]]) -> Step | None:
         reached = start + length
     total = events[-1][1]
     return Step(made, _tidy(clock(total) - reached), _tidy(total - clock(total))) if made else None
-
-
-def held_back(step: Step, late_seconds: float, input_seconds: float) -> Step:
-    """Turn waiting for a slower rank into computing. Its longer wait for input comes first, and the rest is spread."""
-    late_seconds = min(late_seconds, step.waited_seconds)
-    input_seconds = max(0.0, min(input_seconds, late_seconds))
-    step = scaled(step, 1 + (late_seconds - input_seconds) / step.compute_seconds) if step.compute_seconds else step
-    passes = [
-        Pass(
-            _tidy(own.before_seconds + input_seconds / len(step.passes)),
-            _tidy(own.backward_seconds),
-            [replace(bucket, ready_seconds=_tidy(bucket.ready_seconds)) for bucket in own.buckets],
-        )
-        for own in step.passes
-    ]
-    return Step(passes, _tidy(step.after_seconds), _tidy(step.waited_seconds - late_seconds))
 
 
 def _tidy(seconds: float) -> float:

@@ -1,8 +1,8 @@
 """Records, for a few steps, when each all-reduce of the backward pass began and ended, and when the rank waited.
 
 It watches torch's dispatcher and not DDP's communication hook, so it sees what really goes on the wire, whatever
-hook the script has, and the tensors pass through untouched. Every rank watches, since its waits may not be seen
-otherwise, and rank 0 alone writes. Afterwards it takes itself out again, unless the waits still need it.
+hook the script has, and the tensors pass through untouched. Afterwards it takes itself out again, unless the rank's
+waits cannot be timed without it.
 """
 
 from __future__ import annotations
@@ -35,7 +35,6 @@ def _bytes_in(tensor: torch.Tensor) -> int:
 class Recorder:
     def __init__(self, path: str, mark: Callable[[], Any], guard: Guard, waits: Waits) -> None:
         self._path, self._mark, self._guard, self._waits = path, mark, guard, waits
-        self._writes = torch.distributed.get_rank() == 0
         self._step = 1
         self._events: list[list[Any]] | None = None  # Each is a kind and a mark; an all-reduce adds bytes and its end.
         self._ended: list[tuple[int, list[list[Any]]]] = []
@@ -56,7 +55,7 @@ class Recorder:
         self._step += 1
         if self._step == FIRST_STEP:
             self._install()
-        self._events = [] if self._writes and FIRST_STEP <= self._step <= LAST_STEP else None
+        self._events = [] if FIRST_STEP <= self._step <= LAST_STEP else None
         self.note("start")
         if self._step == LAST_STEP + 1 and not self._waits.needs_reduces:
             self._undo.close()
@@ -102,7 +101,7 @@ class Recorder:
         library = torch.library.Library("c10d", "IMPL")
         self._undo.callback(library._destroy)
         library.impl("allreduce_", torch.compiler.disable(all_reduce), key.name, with_keyset=True)
-        for owner in (torch.distributed.Work, torch._C.Future) if self._writes else ():
+        for owner in (torch.distributed.Work, torch._C.Future):
             self._time_waits(owner)
 
     def _begin(self, noted: list[list[Any]], tensors: list[torch.Tensor]) -> None:
