@@ -35,7 +35,7 @@ class Overlay:
 
     @property
     def any_point(self) -> Point:
-        return next(iter((self.measured or self.replayed).values()))
+        return _any(self.measured or self.replayed)
 
     @property
     def source(self) -> str:
@@ -67,6 +67,10 @@ def step_seconds(point: Point) -> float:
     return value.mean
 
 
+def _any(line: dict[int | None, Point]) -> Point:
+    return next(iter(line.values()))
+
+
 def _trace_of(point: Point) -> Trace | None:
     for run in point.runs:
         with contextlib.suppress(Refusal):
@@ -85,19 +89,21 @@ def overlays(points: list[Point]) -> list[Overlay]:
         if point.first.nodes > 1 and not point.kind.details["cap"]:
             lines[point.kind, point.size][point.first.cap_bps] = point
     recorded_by = {run.record["id"]: point for point in points for run in point.runs}
-    real = {key: line for key, line in lines.items() if not _is_replay(next(iter(line.values())))}
-    found, replayed = [], set()
-    for (kind, size), line in lines.items():
-        first = next(iter(line.values()))
-        if (kind, size) in real or not (trace := _trace_of(first)):
-            continue
+    real = {key: line for key, line in lines.items() if not _is_replay(_any(line))}
+    traces = {key: trace for key, line in lines.items() if key not in real and (trace := _trace_of(_any(line)))}
+    found: list[Overlay] = []
+    replayed = set()
+    for (kind, size), trace in sorted(traces.items(), key=lambda pair: -(pair[1].cap_bps or math.inf)):
+        line = lines[kind, size]
+        first = _any(line)
         replay, source = first.first.record["replay"], recorded_by.get(trace.run)
         as_recorded = source and replay["compression"] == 1 and not replay["step_seconds"]
         same = [key for key in real if source and as_recorded and key[1] == size and _same_work(key[0], source.kind)]
         replayed.update(same)
         for key in same or [(kind, size)]:
-            overlay = _overlay(key[0], size, trace, real.get(key, {}), replay["step_seconds"])
-            if overlay:
+            if earlier := next((own for own in found if (own.kind, own.size) == key and _goes_on(own, line)), None):
+                earlier.replayed = dict(sorted((earlier.replayed | line).items(), key=lambda pair: pair[0] or math.inf))
+            elif overlay := _overlay(key[0], size, trace, real.get(key, {}), replay["step_seconds"]):
                 overlay.replayed, overlay.compression = line, replay["compression"]
                 found.append(overlay)
     for (kind, size), line in real.items():
@@ -113,6 +119,14 @@ def overlays(points: list[Point]) -> list[Overlay]:
         ):
             found.append(overlay)
     return found
+
+
+def _goes_on(overlay: Overlay, line: dict[int | None, Point]) -> bool:
+    """A folder's replays have a trace each, and together make one curve."""
+    one, other = (
+        (kind.subject, {**kind.details, "code": ""}) for kind in (_any(overlay.replayed).kind, _any(line).kind)
+    )
+    return one == other and not overlay.replayed.keys() & line.keys()
 
 
 def _same_work(one: Kind, other: Kind) -> bool:

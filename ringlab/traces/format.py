@@ -80,7 +80,7 @@ def read_json_trace(path: Path) -> Trace:
         texts: dict[str, Any] = {key: content.get(key) and str(content[key]) for key in ("run", "data", "compress")}
         trace = Trace(steps, str(content["name"]), of_tensors=bool(content["of_tensors"]), **(sizes | texts))
     except json.JSONDecodeError as error:
-        raise Refusal(f"{path}, line {error.lineno}: the trace is cut short or damaged: {error.msg}.") from error
+        raise Refusal(f"{path}, line {error.lineno}: the trace is cut short or damaged.") from error
     except (LookupError, TypeError, ValueError, RecursionError) as error:
         raise Refusal(f"{path} is not a whole trace: {error!r}") from error
     if not steps or not all(step.size_bytes and step.compute_seconds for step in steps) or trace.buffer_bytes is None:

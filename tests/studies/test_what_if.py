@@ -31,9 +31,10 @@ def test_every_rank_times_its_waits_in_a_nested_pass_also_once_recording_has_end
 
 
 def test_waiting_for_a_slower_rank_is_no_waiting_for_the_network(project):
-    record = project.run("nodes=1", "nproc=2", "--", project.add("traced.py"), "straggler", "7")
-    step = typical_step(load_trace(Path(record["path"])))
-    assert step.waited_seconds < 0.4 < step.compute_seconds
+    ways = "+env.WAYS=straggler,blocking+straggler"
+    records = project.sweep("nodes=1", "nproc=2", ways, "--", project.add("traced.py"), "", "5")
+    steps = [typical_step(load_trace(Path(record["path"]))) for record in records]
+    assert [step.waited_seconds < 0.4 < step.passes[0].before_seconds for step in steps] == [True, True]
 
 
 def test_recording_ends_by_itself_and_changes_no_weight_under_a_hook(project):
@@ -45,7 +46,7 @@ def test_recording_ends_by_itself_and_changes_no_weight_under_a_hook(project):
 def test_a_trace_from_one_node_is_replayed_elsewhere_predicted_from_and_overlaid(ssh):
     script = ssh.add("traced.py")
     alone = ssh.run("nodes=1", "--", script, "plain", "6")
-    ssh.run("bw=40Mbit", "--", script, "plain", "6")
+    capped = ssh.run("bw=40Mbit", "--", script, "plain", "6")
     (ssh.path / script).unlink()
 
     replay = ssh.ask("mimic", alone["id"], *ssh.cluster, "nodes=2", "bw=40Mbit", "train.steps=6")
@@ -64,8 +65,10 @@ def test_a_trace_from_one_node_is_replayed_elsewhere_predicted_from_and_overlaid
         True,
     )
 
+    # The replay of another run of the same work, at another cap, goes on the same curve.
+    ssh.ask("mimic", capped["id"], *ssh.cluster, "bw=80Mbit", "train.steps=6")
     report = ssh.ask("report", "log_archives")
-    assert [row["replay"] for row in report["runs"]] == [False, False, True]
+    assert [row["replay"] for row in report["runs"]] == [False, False, True, True]
     assert [name for name in report["files"] if "what_if" in name and name.endswith("png")] == [
         str(ssh.path / "log_archives/report/what_if.png")
     ]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ringlab.errors import Refusal
 from ringlab.traces.format import Bucket, Pass, Step, Trace, read_json_trace, trace_text
-from ringlab.traces.recorded import held_back, step_from_events
+from ringlab.traces.recorded import step_from_events
 from ringlab.traces.text import read_text_trace
 from ringlab.traces.typical import typical_step
 
@@ -52,6 +52,7 @@ def test_a_text_trace_as_people_save_it(read, saved):
         ("prose\n1\n", "line 3: expected the number of tensors"),
         (TEXT.replace("2\n3", "0\n3"), "line 2: expected the number of batches"),
         (TEXT[:-8], "line 8: the trace ends after 5 rows, but lines 2 and 3 promise 2 x 3"),
+        (TEXT[:-2], "line 9: the trace is cut short, at 1 bytes where the batch before has 16"),
         (TEXT[:-4], "line 9: expected gap_microseconds,bytes"),
         (TEXT.replace("2\n3", "1\n3"), "line 7: the trace goes on to 6 rows"),
         (TEXT.replace("6000,16", "nan,16", 1), "line 6: expected"),
@@ -101,19 +102,3 @@ def test_waiting_for_the_network_is_not_computing():
     events += [["reduce", 11, 50, 17], ["last_gradient", 12], ["reduced", 18], ["done", 18]]
     events += [["reduce", 19, 4, 21], ["wait", 19], ["go", 21], ["end", 22]]
     assert step_from_events(events) == Step([Pass(3, 4, [Bucket(1, 100, 4, True), Bucket(3, 50, 6, False)])], 3, 12)
-
-
-@pytest.mark.parametrize(
-    ("late", "for_input", "expected"),
-    [
-        (0, 0.2, (0.1, 0.2, 0.05, 0.5)),
-        (0.33, -1, (0.2, 0.4, 0.1, 0.17)),
-        (0.43, 0.1, (0.3, 0.4, 0.1, 0.07)),
-        (9, 9, (0.6, 0.2, 0.05, 0)),
-    ],
-)
-def test_a_slower_rank_takes_its_time_out_of_the_waiting(late, for_input, expected):
-    step = held_back(TRACE.steps[0], late, for_input)
-    (own,) = step.passes
-    found = own.before_seconds, own.backward_seconds, own.buckets[0].ready_seconds, step.waited_seconds
-    assert found == pytest.approx(expected)

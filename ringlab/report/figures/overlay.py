@@ -14,6 +14,7 @@ from ringlab.report.figures.style import Drawing
 MAX_FIGURES = 24
 
 _SAMPLES = 60
+_LOW_SCALING = 0.15  # Under such a point there is no room for its labels.
 _CAPTION = (
     "The shaded band is the distance from the paper's ideal. Where it is wide while link use is low, the network sits "
     "idle and scaling still suffers. Percentages are the error in step time against the measured run."
@@ -59,7 +60,8 @@ def _draw_scaling(axes: Axes, overlay: Overlay, places: dict[int | None, float],
         )
     real = {cap: _scaling(overlay, point).mean for cap, point in (overlay.measured or overlay.replayed).items() if cap}
     ideal = [overlay.alone_seconds / overlay.ideal_seconds(cap) for cap in real]
-    axes.fill_between(list(real), list(real.values()), ideal, color=style.GREY, alpha=0.15, linewidth=0)
+    short = [reached < best for reached, best in zip(real.values(), ideal, strict=True)]
+    axes.fill_between(list(real), list(real.values()), ideal, where=short, color=style.GREY, alpha=0.15, linewidth=0)
     for cap, point in overlay.measured.items():
         others = [
             step_seconds(overlay.replayed[cap]) if cap in overlay.replayed else None,
@@ -71,10 +73,11 @@ def _draw_scaling(axes: Axes, overlay: Overlay, places: dict[int | None, float],
                 axes.annotate(
                     f"{other / step_seconds(point) - 1:+.0%}",
                     where,
-                    (4, -13 - 9 * row),
+                    (4, -13 - 9 * row) if where[1] > _LOW_SCALING else (-4, 17 - 9 * row),
                     textcoords="offset points",
                     color=colour,
                     fontsize=7,
+                    bbox={"facecolor": "white", "linewidth": 0, "pad": 0.5, "alpha": 0.85},
                 )
     axes.set(
         ylabel=f"Scaling factor, against\n{overlay.alone_words}", ylim=(0, min(1.5, max(1.05, axes.get_ylim()[1])))
