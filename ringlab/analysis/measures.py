@@ -91,7 +91,8 @@ def measure(run: RunFolder) -> Measured:
     _check_fields(record)
     counts = record["status"] == "succeeded" and record["steps"]["count"] > WARMUP_STEPS
     steady = _steady(run, record) if counts else None
-    return Measured(run, record, kind, machine(record, hardware), shares_cores(hardware), steady)
+    shared = shares_cores(hardware, (record.get("resources") or {}).get("nodes"))
+    return Measured(run, record, kind, machine(record, hardware), shared, steady)
 
 
 def _check_fields(record: Record) -> None:

@@ -54,8 +54,12 @@ def machine(record: Record, hardware: list[dict[str, Any]]) -> str:
     return _brief((record.get("ec2") or {}).get("instance_type") or gpus or cpus or "unknown CPUs")
 
 
-def shares_cores(hardware: list[dict[str, Any]]) -> bool:
-    return len({node["core_set"] for node in hardware}) < len(hardware)
+def shares_cores(hardware: list[dict[str, Any]], reserved: list[dict[str, Any]] | None = None) -> bool:
+    """Nodes on one machine do, unless each reserved cores that no other did."""
+    held = {own["node"]: own["cpus"] for own in reserved or [] if own["cpus"]}
+    whole = len(held) < len(hardware)
+    cores = [(node["core_set"], cpu) for index, node in enumerate(hardware) for cpu in ([0] if whole else held[index])]
+    return len(set(cores)) < len(cores)
 
 
 def kind_of(record: Record, config: dict[str, Any], hardware: list[dict[str, Any]], read: dict[str, str]) -> Kind:

@@ -5,6 +5,7 @@ import pytest
 from ringlab.analysis.inputs import files_used
 from ringlab.analysis.scaling import estimate, uncompressed_twins
 from ringlab.analysis.study import load_study, runs_under
+from ringlab.analysis.traits import shares_cores
 from ringlab.report.runs_csv import run_rows
 from tests.support.generated import generate
 
@@ -92,3 +93,18 @@ def test_a_damaged_archive_is_named_and_skipped(tmp_path, name, content):
     (damaged.path / name).unlink() if content is None else (damaged.path / name).write_bytes(content)
     study = load_study(runs_under(tmp_path))
     assert ([run.run for run in study.runs], [damaged.id in problem for problem in study.skipped]) == ([sound], [True])
+
+
+@pytest.mark.parametrize(
+    ("machines", "cpus", "shared"),
+    [
+        ("aa", [], True),
+        ("aa", [[0], [1]], False),
+        ("aa", [[0], [0]], True),
+        ("aa", [[1], None], True),
+        ("ab", [], False),
+    ],
+)
+def test_nodes_of_one_machine_share_cores_unless_each_reserved_its_own(machines, cpus, shared):
+    reserved = [{"node": index, "cpus": own} for index, own in enumerate(cpus)]
+    assert shares_cores([{"core_set": name} for name in machines], reserved) == shared
