@@ -19,4 +19,4 @@ jobs:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
       # The tests make network namespaces and log in to them as other users, which takes root.
-      - run: sudo env "PATH=$PATH" .ci/run
+      - run: sudo env "PATH=$PATH" PYTHON=python3 .ci/run

@@ -63,7 +63,7 @@ def _installed_tree():
 def _pip_settings():
     """Return this machine's pip settings as one file, and the local paths that they name."""
     settings = configparser.ConfigParser(interpolation=None)
-    settings.read_dict({"global": {}})
+    settings.read_dict({"global": {"compile": "false"}})  # Python compiles what it imports, which is little of torch.
     settings.read(map(os.path.expanduser, _PIP_CONFIGS))
     names = ("INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS", "CERT")
     settings["global"].update(
