@@ -57,8 +57,9 @@ def machine(record: Record, hardware: list[dict[str, Any]]) -> str:
 def shares_cores(hardware: list[dict[str, Any]], reserved: list[dict[str, Any]] | None = None) -> bool:
     """Nodes on one machine do, unless each reserved cores that no other did."""
     held = {own["node"]: own["cpus"] for own in reserved or [] if own["cpus"]}
-    whole = len(held) < len(hardware)
-    cores = [(node["core_set"], cpu) for index, node in enumerate(hardware) for cpu in ([0] if whole else held[index])]
+    if len(held) < len(hardware):
+        return len({node["core_set"] for node in hardware}) < len(hardware)
+    cores = [(node["core_set"], cpu) for index, node in enumerate(hardware) for cpu in held[index]]
     return len(set(cores)) < len(cores)
 
 
