@@ -96,10 +96,11 @@ def _ended_by_scheduler(
     name, lines = f"job {job['id']}", job_log.splitlines()[-EVIDENCE_LINES:]
     missing = next((index for index, own in enumerate(endings) if not own), None)
     lost = ending["node"] if cause == "node_lost" and any(endings) else missing
-    if cause == "requeue" and not (last and job["state"] == "CANCELLED"):
-        return "timed_out", failure(
-            "timeout", None, f"{name} was near its time limit" + ", and was requeued" * (not last)
-        )
+    if cause == "requeue" and not last:
+        return "timed_out", failure("timeout", None, f"{name} was near its time limit, and was requeued")
+    if cause == "requeue" and job["state"] != "CANCELLED":
+        message = f"{name} stopped near its time limit to be requeued, and its ranks never started again"
+        return "timed_out", failure("timeout", None, message, evidence=lines)
     if not last:
         return (
             ("failed", failure("preempted", None, f"{name} was stopped and requeued")) if cause == "stopped" else None

@@ -192,19 +192,33 @@ def test_interact_opens_a_shell_in_which_runs_use_the_allocation(ssh, slurm):
     assert shell.returncode == 0
 
 
-@pytest.mark.parametrize("why", ["preempted", "timeout"])
-def test_a_requeued_job_goes_on_from_its_checkpoint(ssh, slurm, why):
-    job_id = ssh.run("--detach", "retries=1", "--", ssh.add("counter.py"), "45")["job"]["id"]
-    ssh.wait_for_file("archive/checkpoints/kept/count")
+def start_and_requeue(project, slurm, why):
+    job_id = project.run("--detach", "retries=1", "--", project.add("counter.py"), "45")["job"]["id"]
+    project.wait_for_file("archive/checkpoints/kept/count")
     slurm(*(["scontrol", "requeue"] if why == "preempted" else ["scancel", "--batch", "--signal=USR1"]), job_id)
     wait_for(lambda: slurm.job(job_id, "%T") == "PENDING")
+    return job_id
+
+
+@pytest.mark.parametrize("why", ["preempted", "timeout"])
+def test_a_requeued_job_goes_on_from_its_checkpoint(ssh, slurm, why):
+    job_id = start_and_requeue(ssh, slurm, why)
     assert ssh.ask("status")["status"] == "queued"
-    slurm("scontrol", "update", f"jobid={job_id}", "StartTime=now")
+    slurm.start_again(job_id)
     record = ssh.ask("attach")
     assert [own["failure"] and own["failure"]["kind"] for own in record["attempts"]] == [why, None]
     first, second = (line.split(" ", 3) for line in ssh.log(1).splitlines() if line.startswith("started"))
     assert (first[2], int(second[2]) > 0, first[3]) == ("0", True, second[3])
     ssh.assert_archived("succeeded")
+
+
+def test_a_requeued_job_that_cannot_start_again_shows_why(ssh, slurm):
+    (ssh.home / ".bash_profile").write_text('[ -z "$SLURM_RESTART_COUNT" ] || { echo "scratch is offline"; exit 3; }')
+    slurm.start_again(start_and_requeue(ssh, slurm, "timeout"))
+    failure = ssh.ask("attach", status=1)["failure"]
+    assert "its ranks never started again" in failure["message"]
+    assert failure["evidence"][-1] == "scratch is offline"
+    ssh.assert_archived("timed_out")
 
 
 def test_ranks_run_in_apptainer(ssh, slurm):

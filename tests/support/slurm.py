@@ -72,6 +72,10 @@ class Slurm:
     def job(self, job_id, field):
         return self("squeue", "--noheader", "--states=all", f"--jobs={job_id}", f"--format={field}")
 
+    def start_again(self, job_id):
+        """Spare a requeued job its two minutes. slurmd refuses a job in the second in which it was stopped."""
+        self("scontrol", "update", f"jobid={job_id}", "StartTime=now+1")
+
     def await_idle(self):
         def idle():
             result = subprocess.run(
