@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from hypothesis import settings
 
-from ringlab.node import hub
+from ringlab.node import isolation
 from ringlab.node.errors import NodeError
 from ringlab.node.tools import find_tool
 from tests.support import cifar
@@ -56,7 +56,7 @@ def project(tmp_path):
 @pytest.fixture
 def local(project):
     try:
-        hub.find_isolation()
+        isolation.find_isolation()
     except NodeError as error:
         require(False, f"network namespaces: {error}")
     return project

@@ -5,7 +5,7 @@ import sys
 
 from ringlab.clusters.agent import Agent, local_agent
 from ringlab.clusters.cluster import Attachment, Nodes, Started, Wiring, in_parallel, start_each
-from ringlab.node import hub
+from ringlab.node import isolation
 from ringlab.node.errors import NodeError
 from ringlab.node.network import LOOPBACK
 from ringlab.node.survey import Facts
@@ -32,7 +32,7 @@ class LocalCluster:
                 if not plan.why_not_capped:
                     plan = plan.noting(f"The nodes share loopback ({reason}).")
         attachments = {
-            index: Attachment(hub.node_address(index), hub.INTERFACE)
+            index: Attachment(isolation.node_address(index), isolation.INTERFACE)
             if self._unshare
             else Attachment("127.0.0.1", LOOPBACK)
             for index in facts
@@ -50,7 +50,7 @@ class LocalCluster:
 
 def _find_isolation(facts: Facts) -> list[str]:
     try:
-        unshare = hub.find_isolation()
+        unshare = isolation.find_isolation()
     except NodeError as error:
         raise NodeError(f"no network namespaces with tc here: {error}") from error
     # Docker's containers are its daemon's children, and Podman cannot start one inside our user namespace.

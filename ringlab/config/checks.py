@@ -11,7 +11,7 @@ from ringlab.config.provisioning import check_provisioning
 from ringlab.config.schema import SCHEDULERS, RoleSettings, Settings
 from ringlab.config.units import parse_duration
 from ringlab.errors import Refusal, suggest
-from ringlab.node.hub import MAX_NODES as MAX_LOCAL_NODES
+from ringlab.node.isolation import MAX_NODES as MAX_LOCAL_NODES
 from ringlab.node.layouts import LAYOUTS
 
 MAX_NODES = 1024

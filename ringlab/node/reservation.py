@@ -20,6 +20,7 @@ from typing import Any
 
 from . import processes, topology
 from .errors import NodeError
+from .folder import is_held
 from .journal import Journal
 from .spec import NodeSpec
 from .survey import memory_bytes
@@ -61,13 +62,12 @@ def _user() -> str:
 def _tickets(space: int, own: Path | None) -> list[Ticket]:
     found = []
     for path in TICKETS.glob(f"{space}-*"):
-        with contextlib.suppress(OSError, ValueError, TypeError), path.open("rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                found += [Ticket(**json.loads(file.read(1 << 20)))] * (path != own)
-            else:
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            if not is_held(path):
                 path.unlink()
+            elif path != own:
+                with path.open("rb") as file:
+                    found.append(Ticket(**json.loads(file.read(1 << 20))))
     return found
 
 

@@ -9,6 +9,7 @@ import shutil
 import sys
 import time
 from pathlib import Path
+from typing import NoReturn
 
 from . import processes
 from .attempt import Attempt
@@ -19,6 +20,8 @@ from .loop import Loop
 from .reservation import Reservation
 from .servers import Servers
 from .spec import Ending, NodeSpec, read_spec
+
+PROCESS_NAME = "ringlab-node"  # On local nodes, its command line is the hub's.
 
 _RETRIED = ("rank", "hang", "node_lost")
 _IDLE_POLL_SECONDS = 0.02
@@ -74,8 +77,9 @@ def _await_next_run(folder: NodeFolder, loop: Loop) -> bool:
     return False
 
 
-def main() -> None:
-    folder, loop = NodeFolder(Path(sys.argv[1])), Loop()
+def serve(folder: NodeFolder) -> NoReturn:
+    processes.take_name(PROCESS_NAME)
+    loop = Loop()
     with contextlib.closing(Servers(loop)) as servers:
         while True:
             spec = read_spec(folder.spec)
@@ -90,4 +94,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve(NodeFolder(Path(sys.argv[1])))

@@ -38,19 +38,17 @@ def read_masked(path: Path, offset: int, count: int, secrets: list[bytes], growi
     return mask_bytes(window, secrets)[:end][offset - start :][:count]
 
 
-def _journals(folder: NodeFolder) -> Iterator[tuple[str, int]]:
+def _journals(folder: NodeFolder, endings: str | tuple[str, ...] = "") -> Iterator[tuple[str, int]]:
     """Yield our own append-only files with their sizes."""
-    for parent, subfolders, files in os.walk(folder.archive):
-        subfolders[:] = [name for name in subfolders if name not in NOT_LIVE]
-        for name in (name for name in files if not name.endswith(".last")):
-            path = Path(parent, name)
-            with contextlib.suppress(FileNotFoundError):
-                yield str(path.relative_to(folder.archive)), path.stat().st_size
+    with contextlib.suppress(OSError):  # The folder may not be there yet, or any more.
+        for name, entry in walk(folder.archive, skip=NOT_LIVE):
+            if name.endswith(endings) and not name.endswith(".last") and entry.is_file():
+                yield name, entry.stat().st_size
 
 
 def has_output(folder: NodeFolder, offsets: dict[str, int]) -> bool:
     """Whether there is anything new that someone may be watching for."""
-    return any(size > offsets.get(name, 0) for name, size in _journals(folder) if name.endswith(WATCHED))
+    return any(size > offsets.get(name, 0) for name, size in _journals(folder, WATCHED))
 
 
 def news(folder: NodeFolder, offsets: dict[str, int], budget_bytes: int) -> Iterator[tuple[str, bytes]]:

@@ -106,8 +106,9 @@ def test_after_a_killed_supervisor_the_next_run_repairs_the_node(anywhere):
     # The local bridge dies with its hub, so node 0 may never hear the connection close.
     killed = anywhere.run("bw=1Gbit", "peer_timeout=5s", "--detach", "--", anywhere.add("linger.py"))
     anywhere.wait_for_ranks()
-    hubs = [pid for pid, line in anywhere.processes().items() if "node.hub" in line]
-    for pid in [*hubs, anywhere.supervisor(1)]:
+    supervisors = [anywhere.supervisor(node) for node in range(2)]
+    hubs = [pid for pid, line in anywhere.processes().items() if "node.hub" in line and pid not in supervisors]
+    for pid in [*hubs, supervisors[1]]:
         os.kill(pid, signal.SIGKILL)
     wait_for(lambda: len(anywhere.processes()) == 1)  # Only the child that fled its rank is left.
     assert len(anywhere.caps()) == (1 if anywhere.lab else 0)

@@ -14,6 +14,8 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from ringlab.node.supervisor import PROCESS_NAME
+from ringlab.node.tools import read_text
 from tests.support.waiting import wait_for
 
 ORCHESTRATE = str(Path(sys.executable).with_name("orchestrate"))
@@ -160,8 +162,10 @@ class Project:
             found |= node.processes()
         return found
 
-    def supervisor(self, node):
-        (pid,) = (p for p, line in self.processes().items() if "node.supervisor" in line and line.endswith(f"-{node} "))
+    def supervisor(self, node, run_id=""):
+        folder = f"*/{run_id}*-{node}/runtime"
+        named = (pid for pid in self.processes() if read_text(f"/proc/{pid}/comm").strip() == PROCESS_NAME)
+        (pid,) = (pid for pid in named if Path(f"/proc/{pid}/cwd").readlink().match(folder))
         return pid
 
     def caps(self):

@@ -38,8 +38,7 @@ def test_two_runs_get_a_core_each_and_a_third_waits_for_one_to_die(ssh, two_core
     assert [record["status"] for record in records] == ["running", "running", "queued"]
     assert all(f"run {record['id']}" in records[2]["said"] for record in records[:2])
     assert "is more than the 2 here" in ssh.run("nodes=1", "resources.cpus=3", "--", "true", status=2)["error"]
-    (holder,) = (pid for pid, line in ssh.processes().items() if "node.supervisor" in line and "-b-" in line)
-    os.kill(holder, signal.SIGKILL)
+    os.kill(ssh.supervisor(0, records[1]["id"]), signal.SIGKILL)
     assert held(ssh, "c") == f"started [{two_cores[1]}] 1\n"
 
 
