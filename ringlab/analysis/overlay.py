@@ -15,6 +15,9 @@ from ringlab.traces.format import FILE_NAME, Trace
 from ringlab.traces.sources import load_trace
 from ringlab.traces.typical import typical_step
 
+Work = tuple[Kind, tuple[int, int]]  # With its ranks and nodes.
+Line = dict[int | None, Point]  # By cap.
+
 
 @dataclass
 class Overlay:
@@ -26,12 +29,12 @@ class Overlay:
     alone_seconds: float  # A step without communication, which every curve's scaling factor is taken against.
     alone_words: str
     compression: float = 1
-    measured: dict[int | None, Point] = field(default_factory=dict)
-    replayed: dict[int | None, Point] = field(default_factory=dict)
+    measured: Line = field(default_factory=dict)
+    replayed: Line = field(default_factory=dict)
 
     @property
     def caps(self) -> list[int | None]:
-        return sorted(self.measured.keys() | self.replayed.keys(), key=lambda cap: cap or math.inf)
+        return sorted(self.measured.keys() | self.replayed.keys(), key=_loosest_last)
 
     @property
     def any_point(self) -> Point:
@@ -67,7 +70,7 @@ def step_seconds(point: Point) -> float:
     return value.mean
 
 
-def _any(line: dict[int | None, Point]) -> Point:
+def _any(line: Line) -> Point:
     return next(iter(line.values()))
 
 
@@ -78,50 +81,53 @@ def _trace_of(point: Point) -> Trace | None:
     return None
 
 
-def _is_replay(point: Point) -> bool:
-    return bool(point.first.record.get("replay"))
+def _loosest_last(cap_bps: int | None) -> float:
+    return cap_bps or math.inf
 
 
 def overlays(points: list[Point]) -> list[Overlay]:
     """A cap that was not applied has no place on these curves."""
-    lines: dict[tuple[Kind, tuple[int, int]], dict[int | None, Point]] = defaultdict(dict)
+    real: dict[Work, Line] = defaultdict(dict)
+    replays: dict[Work, Line] = defaultdict(dict)
     for point in points:
         if point.first.nodes > 1 and not point.kind.details["cap"]:
+            lines = replays if point.first.record.get("replay") else real
             lines[point.kind, point.size][point.first.cap_bps] = point
-    recorded_by = {run.record["id"]: point for point in points for run in point.runs}
-    real = {key: line for key, line in lines.items() if not _is_replay(_any(line))}
-    traces = {key: trace for key, line in lines.items() if key not in real and (trace := _trace_of(_any(line)))}
+    found = _with_replays(replays, real, {run.record["id"]: point for point in points for run in point.runs})
+    drawn = {(overlay.kind, overlay.size) for overlay in found}
+    unreplayed = (_without_replays(work, line) for work, line in real.items() if work not in drawn)
+    return [*found, *filter(None, unreplayed)]
+
+
+def _with_replays(replays: dict[Work, Line], real: dict[Work, Line], by_run: dict[str, Point]) -> list[Overlay]:
+    """A replay of a trace as it was recorded goes beside the real runs of the same work. Any other stands alone."""
+    traces = {work: trace for work, line in replays.items() if (trace := _trace_of(_any(line)))}
     found: list[Overlay] = []
-    replayed = set()
-    for (kind, size), trace in sorted(traces.items(), key=lambda pair: -(pair[1].cap_bps or math.inf)):
-        line = lines[kind, size]
-        first = _any(line)
-        replay, source = first.first.record["replay"], recorded_by.get(trace.run)
-        as_recorded = source and replay["compression"] == 1 and not replay["step_seconds"]
-        same = [key for key in real if source and as_recorded and key[1] == size and _same_work(key[0], source.kind)]
-        replayed.update(same)
-        for key in same or [(kind, size)]:
-            if earlier := next((own for own in found if (own.kind, own.size) == key and _goes_on(own, line)), None):
-                earlier.replayed = dict(sorted((earlier.replayed | line).items(), key=lambda pair: pair[0] or math.inf))
-            elif overlay := _overlay(key[0], size, trace, real.get(key, {}), replay["step_seconds"]):
+    for (kind, size), trace in sorted(traces.items(), key=lambda pair: -_loosest_last(pair[1].cap_bps)):
+        line, source = replays[kind, size], by_run.get(trace.run)
+        replay = _any(line).first.record["replay"]
+        as_recorded = replay["compression"] == 1 and not replay["step_seconds"]
+        same = [
+            work for work in real if source and as_recorded and work[1] == size and _same_work(work[0], source.kind)
+        ]
+        for work in same or [(kind, size)]:
+            if earlier := next((own for own in found if (own.kind, own.size) == work and _goes_on(own, line)), None):
+                joined = earlier.replayed | line
+                earlier.replayed = {cap: joined[cap] for cap in sorted(joined, key=_loosest_last)}
+            elif overlay := _overlay(work, trace, real.get(work, {}), replay["step_seconds"]):
                 overlay.replayed, overlay.compression = line, replay["compression"]
                 found.append(overlay)
-    for (kind, size), line in real.items():
-        # The trace with the least to do with any cap.
-        trace = next(
-            filter(None, map(_trace_of, (line[cap] for cap in sorted(line, key=lambda cap: -(cap or math.inf))))), None
-        )
-        if (
-            (kind, size) not in replayed
-            and trace
-            and any(line)
-            and (overlay := _overlay(kind, size, trace, line, None))
-        ):
-            found.append(overlay)
     return found
 
 
-def _goes_on(overlay: Overlay, line: dict[int | None, Point]) -> bool:
+def _without_replays(work: Work, line: Line) -> Overlay | None:
+    """Predict from the trace that had least to do with any cap. Uncapped runs alone make no curve."""
+    traces = (_trace_of(line[cap]) for cap in sorted(line, key=_loosest_last, reverse=True))
+    trace = next(filter(None, traces), None) if any(line) else None
+    return _overlay(work, trace, line, None) if trace else None
+
+
+def _goes_on(overlay: Overlay, line: Line) -> bool:
     """A folder's replays have a trace each, and together make one curve."""
     one, other = (
         (kind.subject, {**kind.details, "code": ""}) for kind in (_any(overlay.replayed).kind, _any(line).kind)
@@ -133,9 +139,7 @@ def _same_work(one: Kind, other: Kind) -> bool:
     return (one.subject, one.setting, one.gradients) == (other.subject, other.setting, other.gradients)
 
 
-def _overlay(
-    kind: Kind, size: tuple[int, int], trace: Trace, measured: dict[int | None, Point], given_seconds: float | None
-) -> Overlay | None:
+def _overlay(work: Work, trace: Trace, measured: Line, given_seconds: float | None) -> Overlay | None:
     if trace.of_tensors and not given_seconds:
         return None
     forecast = make_forecast(trace, given_seconds, ideal=False, calibrations=[])
@@ -145,4 +149,4 @@ def _overlay(
         if baseline
         else (forecast.model.step.compute_seconds, "the trace's computing")
     )
-    return Overlay(kind, size, forecast, *alone, measured=measured)
+    return Overlay(*work, forecast, *alone, measured=measured)
