@@ -1,5 +1,6 @@
 """Shows how time and memory grow with a job that is ten times the size. Its large archives are GENERATED."""
 
+import functools
 import json
 import os
 import shutil
@@ -21,6 +22,13 @@ from ringlab.analysis.summary import summarise
 from ringlab.archive.folder import RunFolder
 run = RunFolder(pathlib.Path(sys.argv[1]))
 run.write(summarise(run, run.read(), ended=True))
+"""
+BUILD_TRACE = """
+import pathlib, sys
+from ringlab.analysis.tracing import build_trace
+from ringlab.archive.folder import RunFolder
+run = RunFolder(pathlib.Path(sys.argv[1]))
+assert build_trace(run, run.read())
 """
 
 
@@ -102,7 +110,8 @@ def _two_days(seed: Path, path: Path, nodes: int) -> None:
         links = {name: file for name, file in files.items() if name.startswith("telemetry")}
         for rank in range(node * NPROC, (node + 1) * NPROC):
             links[f"steps/rank{rank}.csv"] = files[f"steps/rank{min(rank, 1)}.csv"]
-            links[f"steps/rank{rank}.jsonl"] = seed / "nodes/0/steps/rank0.jsonl"
+            for ending in ("jsonl", "traffic.jsonl"):
+                links[f"steps/rank{rank}.{ending}"] = seed / f"nodes/0/steps/rank0.{ending}"
             links[f"usage/rank{rank}.csv"] = files["usage/rank0.csv"]
         for name, file in links.items():
             (path / f"nodes/{node}" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -118,13 +127,17 @@ def _two_days(seed: Path, path: Path, nodes: int) -> None:
 def ranks(folder: Path) -> None:
     for count in (120, 1200):
         _two_days(_seed(folder), folder / f"ranks{count}", count // NPROC)
-    work = "a generated two-day run, by ranks"
-    row(
-        f"The verdict on {work}",
-        (120, 1200),
-        lambda count: take(folder, sys.executable, "-c", SUMMARISE, f"ranks{count}"),
-    )
-    row(f"`report` on {work}", (120, 1200), lambda count: take(folder, ORCHESTRATE, "report", f"ranks{count}"))
+    commands = {
+        "The verdict on": (sys.executable, "-c", SUMMARISE),
+        "The trace of": (sys.executable, "-c", BUILD_TRACE),
+        "`report` on": (ORCHESTRATE, "report"),
+    }
+
+    def on_run(command: tuple[str, ...], count: int) -> Taken:
+        return take(folder, *command, f"ranks{count}")
+
+    for what, command in commands.items():
+        row(f"{what} a generated two-day run, by ranks", (120, 1200), functools.partial(on_run, command))
     size_bytes = sum(file.stat().st_size for file in (folder / "ranks120/nodes/1").rglob("*.csv"))
     print(f"A node of {NPROC} ranks and {CORES} cores keeps {size_bytes / 1e6:.1f} MB of measurements in two days.")
 
