@@ -104,7 +104,7 @@ def _with_replays(replays: dict[Work, Line], real: dict[Work, Line], by_run: dic
     traces = {work: trace for work, line in replays.items() if (trace := _trace_of(_any(line)))}
     found: list[Overlay] = []
     for (kind, size), trace in sorted(traces.items(), key=lambda pair: -_loosest_last(pair[1].cap_bps)):
-        line, source = replays[kind, size], by_run.get(trace.run)
+        line, source = replays[kind, size], by_run.get(trace.run or "")
         replay = _any(line).first.record["replay"]
         as_recorded = replay["compression"] == 1 and not replay["step_seconds"]
         same = [
