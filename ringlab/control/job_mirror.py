@@ -37,7 +37,7 @@ class JobMirror(Mirror):
         super().__init__(news)
         self._run, self._nodes, self._where = run, nodes, where
         self._cluster = _scheduler(nodes)
-        self._files = [NodeMirror(run, nodes, news, index, path, None) for index, path in enumerate(where.paths)]
+        self._files = [NodeMirror(run, nodes, news, index, where.paths, None) for index in range(len(where.paths))]
         self.ended_at = None if where.job and not any(own.ended_at for own in self._files) else time.monotonic()
         self._state: JobState | None = None
         self._markers: list[str] = []

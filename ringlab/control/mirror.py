@@ -66,10 +66,13 @@ class Mirror(ABC):
 
 
 class NodeMirror(Mirror):
-    def __init__(self, run: RunFolder, nodes: Nodes, news: News, index: int, path: str, rate_bps: int | None) -> None:
+    def __init__(
+        self, run: RunFolder, nodes: Nodes, news: News, index: int, paths: list[str], rate_bps: int | None
+    ) -> None:
         super().__init__(news)
         self.ended_at = time.monotonic() if run.checksums(index).exists() else None
-        self._run, self._nodes, self._index, self._path = run, nodes, index, path
+        self._run, self._nodes, self._index, self._path = run, nodes, index, paths[index]
+        self._crowd = len(paths) if nodes.cluster.one_machine else 1
         self._cancelled = False
         self._offsets: dict[str, int] = {}
         self._event_text = b""
@@ -99,6 +102,7 @@ class NodeMirror(Mirror):
             "offsets": self._offsets,
             "budget_bytes": budget_bytes,
             "wait_seconds": wait_seconds,
+            "crowd": self._crowd,
         }
         return bool(self._nodes[self._index].call("follow", path=self._path, on_item=self._append, **arguments))
 

@@ -152,7 +152,7 @@ def _mirrors(run: RunFolder, nodes: Nodes, news: News) -> list[Mirror]:
         from ringlab.control.job_mirror import JobMirror
 
         return [JobMirror(run, nodes, news, where)] * len(where.paths)
-    return [NodeMirror(run, nodes, news, index, path, rate_bps) for index, path in enumerate(where.paths)]
+    return [NodeMirror(run, nodes, news, index, where.paths, rate_bps) for index in range(len(where.paths))]
 
 
 def _over(mirrors: list[Mirror]) -> bool:

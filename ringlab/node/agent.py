@@ -30,6 +30,7 @@ from .wire import GREETING, pack_frame, read_frame
 _POLL_SECONDS = 0.02
 _LET_GO_SECONDS = 2
 _OUTPUT_SECONDS = 0.25  # How often a waiting `follow` looks for output.
+_BUSY_AGENTS = 16  # On one machine, that may all look so often.
 
 
 class Requests(DataRequests, HealthRequests, JobRequests):
@@ -151,16 +152,20 @@ class Requests(DataRequests, HealthRequests, JobRequests):
         with contextlib.suppress(FileNotFoundError):
             NodeFolder(Path(path)).cancel.touch()
 
-    def follow(self, path: str, offsets: dict[str, int], budget_bytes: int, wait_seconds: float) -> bool:
-        """Wait, or less if there is output or the supervisor ends; send what is new; return whether it lives."""
+    def follow(self, path: str, offsets: dict[str, int], budget_bytes: int, wait_seconds: float, crowd: int) -> bool:
+        """Wait, or less if there is output or the supervisor ends; send what is new; return whether it lives.
+
+        `crowd` agents share this machine. Past a few, each looks less often, or they would take its cores.
+        """
         folder, began, looked = NodeFolder(Path(path)), time.monotonic(), 0.0
+        stretch = max(1.0, crowd / _BUSY_AGENTS)
         while (alive := folders.is_alive(folder)) and (waited := time.monotonic() - began) < wait_seconds:
-            if waited - looked >= _OUTPUT_SECONDS:
+            if waited - looked >= _OUTPUT_SECONDS * stretch:
                 looked = waited
                 if transfer.has_output(folder, offsets):
                     break
             # A controller that speaks out of turn, or hangs up, wants its answer now.
-            if select.select([sys.stdin], [], [], _POLL_SECONDS * (1 if waited < 1 else 3))[0]:
+            if select.select([sys.stdin], [], [], _POLL_SECONDS * stretch * (1 if waited < 1 else 3))[0]:
                 break
         for name, data in transfer.news(folder, offsets, budget_bytes):
             self.send({"item": {"path": name}}, data)
