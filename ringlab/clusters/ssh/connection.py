@@ -26,6 +26,7 @@ from ringlab.clusters.ssh.target import Target
 _HANDSHAKES_PER_SERVER = 6
 _ATTEMPTS = 5
 _KEEPALIVE_SECONDS = 15
+_WAKE_SECONDS = 1.0  # Paramiko's thread for each host would wake ten times a second.
 _TURNED_AWAY = re.compile(r"kex_exchange_identification|Connection reset|Connection closed by (?!UNKNOWN)")
 
 _handshakes: dict[str, threading.Semaphore] = {}
@@ -78,10 +79,13 @@ def _connect(target: Target) -> Login:
         with _handshakes.setdefault(target.first_hop, threading.Semaphore(_HANDSHAKES_PER_SERVER)):
             started = time.monotonic()
             try:
-                connection = _open(target, _dial(target, proxy_errors, undo), identities)
+                handle = _dial(target, proxy_errors, undo)
+                connection = _open(target, handle, identities)
                 undo.callback(connection.close)
+                undo.callback(_hang_up, handle)
                 connection.open()
                 connection.transport.set_keepalive(_KEEPALIVE_SECONDS)
+                handle.settimeout(_WAKE_SECONDS)
             except AuthFailure as error:
                 locked = "".join(f"\n{file} needs the agent: ssh-add {file}" for file in identities.unusable)
                 raise Unreachable(
@@ -91,6 +95,12 @@ def _connect(target: Target) -> Login:
             except (OSError, EOFError, paramiko.SSHException) as error:
                 raise _explain(target, error, proxy_errors, time.monotonic() - started) from error
         return Login(connection.transport, undo.pop_all().close)
+
+
+def _hang_up(handle: socket.socket) -> None:
+    """Closing alone would tell neither the host nor the thread that is reading, until that wakes."""
+    with contextlib.suppress(OSError):
+        handle.shutdown(socket.SHUT_RDWR)
 
 
 def _dial(target: Target, proxy_errors: IO[bytes], undo: contextlib.ExitStack) -> socket.socket:
