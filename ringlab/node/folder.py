@@ -7,7 +7,7 @@ import fcntl
 import json
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -146,21 +146,21 @@ def full_places(folder: NodeFolder) -> list[str]:
     return full
 
 
-def walk(root: Path, skip: Collection[str] = ()) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def walk(root: Path, skip: str | None = None) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Yield everything under `root` with its relative path, parents first, without following links."""
     pending = [""]
     while pending:
         prefix = pending.pop()
-        with os.scandir(f"{root}/{prefix}") as entries:
+        with os.scandir(root / prefix) as entries:
             for entry in entries:
-                if entry.name not in skip:
+                if entry.name != skip:
                     yield prefix + entry.name, entry
                     if entry.is_dir(follow_symlinks=False):
                         pending.append(f"{prefix}{entry.name}/")
 
 
 def stamps(root: Path) -> Iterator[tuple[str, list[int]]]:
-    for name, entry in walk(root, skip=["__pycache__"]):
+    for name, entry in walk(root, skip="__pycache__"):
         if not entry.is_dir(follow_symlinks=False):
             status = entry.stat(follow_symlinks=False)
             yield name, [status.st_size, status.st_mtime_ns]

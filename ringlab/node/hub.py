@@ -55,14 +55,16 @@ def _release(lines: Iterable[socket.socket]) -> None:
         line.sendall(_TOKEN)
 
 
-def _move_out(index: int, named: bool, hub: socket.socket) -> None:
+def _move_out(folder: NodeFolder, index: int, named: bool, hub: socket.socket) -> None:
     if ctypes.CDLL(None).unshare(_CLONE_NEWUTS | _CLONE_NEWNET):
-        raise NodeError("the kernel refused it a namespace")
+        os._exit(1)  # The hub says why.
     if named:
         with contextlib.suppress(OSError):
             socket.sethostname(f"node{index}")
     with hub:
         _await_hub(hub)  # It plugs the nodes in.
+        supervisor.print_to_log(folder)
+        os.chdir(folder.runtime)
         _ip(f"link set lo up\naddress add {node_address(index)}/24 dev {INTERFACE}\nlink set {INTERFACE} up\n")
         _await_hub(hub)  # Asking for an address that nobody has yet would cost a second.
 
@@ -76,9 +78,7 @@ def _fork_node(
         try:
             for line in (ours, *other_lines):
                 line.close()
-            supervisor.print_to_log(folder)
-            os.chdir(folder.runtime)
-            _move_out(index, named, theirs)
+            _move_out(folder, index, named, theirs)
             supervisor.serve(folder)
         except BaseException:
             traceback.print_exc()

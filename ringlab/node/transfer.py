@@ -40,10 +40,13 @@ def read_masked(path: Path, offset: int, count: int, secrets: list[bytes], growi
 
 def _journals(folder: NodeFolder, endings: str | tuple[str, ...] = "") -> Iterator[tuple[str, int]]:
     """Yield our own append-only files with their sizes."""
-    with contextlib.suppress(OSError):  # The folder may not be there yet, or any more.
-        for name, entry in walk(folder.archive, skip=NOT_LIVE):
-            if name.endswith(endings) and not name.endswith(".last") and entry.is_file():
-                yield name, entry.stat().st_size
+    root = f"{folder.archive}/"  # As text, since this runs many times a second and pathlib would be most of it.
+    for parent, subfolders, files in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name not in NOT_LIVE]
+        for name in (name for name in files if name.endswith(endings) and not name.endswith(".last")):
+            path = os.path.join(parent, name)
+            with contextlib.suppress(FileNotFoundError):
+                yield path.removeprefix(root), os.path.getsize(path)
 
 
 def has_output(folder: NodeFolder, offsets: dict[str, int]) -> bool:
