@@ -97,11 +97,11 @@ class NodeMirror(Mirror):
 
     def fetch(self, once: bool) -> bool:
         """Return whether the node's supervisor lives."""
-        budget_bytes, wait_seconds = (_BYTES_PER_POLL[1], 0) if once else (self._budget_bytes, _QUIET_SECONDS)
         arguments: dict[str, Any] = {
             "offsets": self._offsets,
-            "budget_bytes": budget_bytes,
-            "wait_seconds": wait_seconds,
+            "budget_bytes": _BYTES_PER_POLL[1] if once else self._budget_bytes,
+            # Only an answer shows that a trouble is over.
+            "wait_seconds": 0 if once or self.trouble else _QUIET_SECONDS,
             "crowd": self._crowd,
         }
         return bool(self._nodes[self._index].call("follow", path=self._path, on_item=self._append, **arguments))

@@ -7,7 +7,7 @@ from typing import Any
 
 from ringlab.archive.folder import Record, RunFolder
 from ringlab.archive.record import ENDED
-from ringlab.control.mirror import News
+from ringlab.control.mirror import Mirror, News
 from ringlab.report.summary import queue_words
 
 
@@ -15,9 +15,20 @@ class Tidings:
     def __init__(self, run: RunFolder, say: Callable[[str], None]) -> None:
         self._run, self._say, self._record = run, say, run.read()
         self._said: set[str] = set()
+        self._troubled: set[Mirror] = set()
 
     def name(self, index: int) -> str:
         return "the login node" if self._record.get("job") else f"node {index} ({self._record['hosts'][index]})"
+
+    def tell_troubles(self, mirrors: list[Mirror]) -> None:
+        """Say which nodes have gone out of reach, or come back, since the last call."""
+        for index, mirror in enumerate(mirrors):
+            if bool(trouble := mirror.trouble) != (mirror in self._troubled):
+                self._troubled ^= {mirror}
+                if trouble:
+                    self._say(f"Lost touch with {self.name(index)}: {trouble}. The run goes on; trying again.")
+                elif not mirror.gone:
+                    self._say(f"Back in touch with {self.name(index)}.")
 
     def drain(self, news: News) -> None:
         with contextlib.suppress(queue.Empty):

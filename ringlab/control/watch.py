@@ -55,7 +55,6 @@ def follow_locked(run: RunFolder, nodes: Nodes, observer: Observer) -> Record:
     mirrors = _mirrors(run, nodes, news)
     for mirror in dict.fromkeys(mirrors):
         threading.Thread(target=mirror.follow, args=(stop,), daemon=True).start()
-    troubled: set[Mirror] = set()
     cancelling = False
     try:
         while not _over(mirrors):
@@ -64,16 +63,13 @@ def follow_locked(run: RunFolder, nodes: Nodes, observer: Observer) -> Record:
                 observer.say("Stopping the ranks, then collecting their files.")
                 for agent in nodes.connected.values():
                     agent.nudge()
-            for index, mirror in enumerate(mirrors):
-                if bool(trouble := mirror.trouble) != (mirror in troubled):
-                    troubled ^= {mirror}
-                    lost = f"Lost touch with {tidings.name(index)}: {trouble}. The run goes on; trying again."
-                    observer.say(lost if trouble else f"Back in touch with {tidings.name(index)}.")
+            tidings.tell_troubles(mirrors)
             with contextlib.suppress(queue.Empty):
                 tidings.hear(news.get(timeout=_IDLE_TICK_SECONDS))
             tidings.drain(news)
     finally:
         stop.set()
+    tidings.tell_troubles(mirrors)
     tidings.drain(news)
     return _finish(run, nodes, mirrors, observer.say)
 
