@@ -12,6 +12,7 @@ if os.fork() == 0:
         time.sleep(200)
     os._exit(0)
 
+os.wait()  # Tests count processes as soon as they read the next line.
 print("started")
 if sys.argv[1:2] == [os.environ["RANK"]]:
     time.sleep(float(sys.argv[2]))
