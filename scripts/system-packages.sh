@@ -14,10 +14,14 @@ need() {
 need python3-venv "${PYTHON:-python3}" -c 'import ensurepip'
 need iproute2 command -v tc
 need util-linux command -v unshare
-if [ "$1" = test ]; then
-    need git command -v git
+# Both start the lab's SSH nodes.
+if [ "$1" = test ] || [ "$1" = bench ]; then
     need openssh-client command -v ssh
     need openssh-server command -v sshd
+    need sudo command -v sudo
+fi
+if [ "$1" = test ]; then
+    need git command -v git
     need git-lfs git lfs version
     need debootstrap command -v debootstrap
     need podman command -v podman
@@ -31,7 +35,6 @@ if [ "$1" = test ]; then
     need mpich command -v mpiexec.hydra
     need shellcheck command -v shellcheck
     need chromium command -v chromium
-    need sudo command -v sudo
     need python3 test -x /usr/bin/python3
     need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist
     # Debian 12 has no Apptainer.
@@ -40,7 +43,6 @@ if [ "$1" = test ]; then
     fi
 fi
 if [ "$1" = bench ]; then
-    need openssh-server command -v sshd
     need pdsh command -v pdsh
     need ansible-core command -v ansible
 fi
