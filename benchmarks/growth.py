@@ -49,7 +49,7 @@ def _seed(folder: Path) -> Path:
 
 def nodes(folder: Path) -> None:
     row(
-        "`true` on local nodes",
+        "`true` on local nodes, capped",
         (12, 128),
         lambda count: orchestrate(folder, f"nodes={count}", "bw=1Gbit", "--", "true"),
     )
