@@ -1,5 +1,6 @@
 """The verdict on a run, which ends it, heads its report and is what `explain` prints."""
 
+from ringlab.analysis.findings import Finding
 from ringlab.analysis.slowness import LEAST_STEPS
 from ringlab.analysis.steps import WARMUP_STEPS
 from ringlab.archive.folder import Record, RunFolder
@@ -21,6 +22,15 @@ _REMEDIES = {
     "memory_growth": "Look for something that is kept at each step, such as a list of tensors.",
     "behind_rehearsal": "`orchestrate compare` with that rehearsal says what differs.",
 }
+# Contention with no other process to move. The finding's number tells which it is.
+_HOST_REMEDIES = {
+    "steal_share": "The virtual machine's host is busy, and the times may be too long. Repeat, or use dedicated cores.",
+    "throttled_cores": "Raise the CPU quota of the job or container, or use fewer threads and loader workers.",
+}
+
+
+def remedy(finding: Finding) -> str:
+    return next((words for key, words in _HOST_REMEDIES.items() if key in finding), _REMEDIES.get(finding["kind"], ""))
 
 
 def _status_words(record: Record) -> str:
@@ -87,7 +97,7 @@ def explanation_lines(terminal: Terminal, run: RunFolder, record: Record, advise
     earlier = [own for own in record.get("attempts", []) if own["failure"] and own["failure"] != failure]
     rows = [(f"attempt {own['attempt']}", own["failure"]["message"].replace("\n", ". ")) for own in earlier]
     for finding in record["findings"]:
-        rows += [("finding", finding["message"]), *[("", _REMEDIES.get(finding["kind"], ""))] * advise]
+        rows += [("finding", finding["message"]), *[("", remedy(finding))] * advise]
     return lines + table([*rows, *(("verdict", words) for words in _health(record))])
 
 

@@ -14,6 +14,7 @@ from ringlab.node import cgroups, journal, reservation, topology
 from ringlab.node.journal import Journal, Thinning
 from ringlab.node.probe.kept import keeps_step
 from ringlab.node.spec import NodeSpec, RoleSpec, Wanted
+from ringlab.report.verdict import remedy
 
 
 @given(st.sets(st.integers(0, 40)), st.integers(1, 9))
@@ -76,9 +77,9 @@ def test_under_cgroup_v2_the_group_goes_beside_ours_unless_that_would_escape_a_l
 @pytest.mark.parametrize(
     ("pressure", "faults", "words"),
     [
-        ("0.3,0,0", 0, ["30% of the CPU time that it wanted to the hypervisor"]),
-        ("0,0.5,0", 0, ["held back 0.50 cores"]),
-        ("0,0,0.4", 500, ["stalled for it 40% of the time"]),
+        ("0.3,0,0", 0, ["30% of the CPU time that it wanted to the hypervisor", "use dedicated cores"]),
+        ("0,0.5,0", 0, ["held back 0.50 cores", "Raise the CPU quota"]),
+        ("0,0,0.4", 500, ["stalled for it 40% of the time", "more memory"]),
         ("0.02,0.01,0.4", 0, []),
     ],
 )
@@ -98,7 +99,8 @@ def test_steal_throttling_and_memory_pressure(tmp_path, pressure, faults, words)
     ranks, window = all_ranks(run, record), (0, 9)
     found = contention_findings(run, record, ranks, [], window)
     found += memory_findings(run, record, [read_footprint(ranks[0], window)], [], window)
-    assert [text in finding["message"] for text, finding in zip(words, found, strict=True)] == [True] * len(words)
+    said = [text for finding in found for text in (finding["message"], remedy(finding))]
+    assert [part in text for part, text in zip(words, said, strict=True)] == [True] * len(words)
 
 
 def test_a_run_ten_times_as_long_keeps_only_a_few_more_rows(monkeypatch):
