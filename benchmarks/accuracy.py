@@ -38,7 +38,9 @@ class Workload:
 
 
 WORKLOADS = (
-    Workload("ResNet-50, 2 nodes", ["+exp=resnet50_cifar10", "train.batch_size=16"], (6, 8, 12, 22), CAPS[:3]),
+    Workload(
+        "ResNet-50, 2 nodes", ["+exp=resnet50_cifar10", "train.batch_size=16"], (6, 8, 12, 22), CAPS[:3], awake=True
+    ),
     Workload("VGG-16, 2 nodes", ["+exp=vgg16_cifar10", "train.batch_size=16", *KEEP_MEMORY], (4, 5, 7, 22), CAPS[:3]),
     # Its step is mostly computing, so it feels the machine's speed the most.
     Workload(
@@ -62,7 +64,7 @@ def _spin(cpu: int, parent: int) -> None:
 
 @contextlib.contextmanager
 def _cores_awake() -> Iterator[None]:
-    """A virtual core computes more slowly after it has been idle. These loops take only time that nothing wants."""
+    """An idle virtual core wakes late, and then computes slowly. These loops take only time that nothing wants."""
     loops = [multiprocessing.Process(target=_spin, args=(cpu, os.getpid())) for cpu in os.sched_getaffinity(0)]
     for loop in loops:
         loop.start()
