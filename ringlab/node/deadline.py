@@ -1,4 +1,4 @@
-"""Reads and moves the time at which an EC2 node terminates itself."""
+"""Reads and moves the time at which an EC2 node stops itself."""
 
 from __future__ import annotations
 
@@ -11,12 +11,18 @@ DEADLINE_FILE = "/var/lib/ringlab/deadline"
 TIMER = "ringlab-lifetime"
 
 
+def read_deadline() -> int | None:
+    """Return the Unix time, if this node has one. `up` may move it while a run goes on."""
+    text = read_text(DEADLINE_FILE).strip()
+    return int(text) if text.isdigit() else None
+
+
 def armed_deadline() -> int | None:
     """Return the deadline, if the timer that enforces it is running."""
-    text = read_text(DEADLINE_FILE).strip()
-    return (
-        int(text) if text.isdigit() and not run_tool(["systemctl", "is-active", f"{TIMER}.timer"]).returncode else None
-    )
+    deadline = read_deadline()
+    if deadline and run_tool(["systemctl", "is-active", f"{TIMER}.timer"]).returncode == 0:
+        return deadline
+    return None
 
 
 def set_deadline(unix_seconds: int) -> None:
