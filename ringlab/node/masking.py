@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 # Masking a shorter value would also blank ordinary words and numbers.
 MIN_SECRET_LENGTH = 6
@@ -42,3 +43,14 @@ def mask_bytes(data: bytes, secrets: Iterable[bytes]) -> bytes:
 def unfinished_secret_length(data: bytes, secrets: Iterable[bytes]) -> int:
     """Count the bytes at the end of `data` that the next write could turn into a secret."""
     return max((n for s in secrets for n in range(1, len(s)) if data.endswith(s[:n])), default=0)
+
+
+def read_masked(path: Path, offset: int, count: int, secrets: list[bytes], growing: bool) -> bytes:
+    """Read up to `count` bytes. A secret is hidden even where it straddles either end of them."""
+    margin = max(map(len, secrets), default=0)
+    start = max(0, offset - margin)
+    with path.open("rb") as file:
+        file.seek(start)
+        window = file.read(offset - start + count + margin)
+    end = len(window) - (unfinished_secret_length(window, secrets) if growing else 0)
+    return mask_bytes(window, secrets)[:end][offset - start :][:count]
