@@ -58,6 +58,7 @@ class Plan:
     notes: tuple[str, ...] = ()
     device: str | None = None  # cuda, xpu or cpu, once the nodes have been surveyed.
     sweep: dict[str, Any] | None = None  # Its place in one.
+    fitted: tuple[str, ...] = ()  # The keys that were left open, and that fitting it to the nodes gave a value.
     rerun_of: str | None = None
     resumes: str | None = None  # The folder of the run whose checkpoints it goes on from.
 
@@ -238,7 +239,7 @@ def _notes(composed: Composed, payload: str | None, replay: Replay | None) -> tu
         notes.append(
             "This trace has only the backward pass, and so has this replay. step_time=TIME adds the rest of a step."
         )
-    return tuple(notes)
+    return (*composed.notes, *notes)
 
 
 def _optional_rate(key: str, text: str | None) -> int | None:
