@@ -7,6 +7,7 @@ from typing import Any
 
 from ringlab.config.checks import check_settings
 from ringlab.config.schema import SCHEDULERS, Composed, DataSettings, HardwareSettings, Settings, SetupSettings
+from ringlab.config.secrets import public_name
 from ringlab.config.units import parse_duration, parse_rate, parse_size
 from ringlab.jobs.allocation import Allocation, current_allocation, login_site
 from ringlab.jobs.request import JobPlan, Needs, job_gpus, plan_job, time_limit
@@ -145,6 +146,7 @@ def make_plan(
     )
     replay = plan_replay(settings, workdir) if payload == "mimic" else None
     name = settings.name or _default_name(composed, settings, main, data, training is not None, replay)
+    name = public_name(name, dataclasses.asdict(settings))
     gpus, job = job_gpus(settings, composed.given, allocation) if scheduled else 0, None
     if scheduled:
         roles = tuple(

@@ -10,12 +10,12 @@ from typing import Any
 from ringlab import __version__
 from ringlab.archive.folder import RunFolder, write_atomically
 from ringlab.archive.git import git
-from ringlab.archive.redaction import redact_arguments, redact_text
+from ringlab.archive.redaction import redact_arguments, redact_diff, redact_text
+from ringlab.archive.secrets import SECRET_FILES
 
 MAX_DIFF_BYTES = 8 << 20
 
 _LIBRARIES = ("hydra-core", "omegaconf", "fabric", "paramiko")
-SECRET_FILES = (".env", ".env.*", "*.env", "*.pem", "*.key", "id_*", ".netrc", "*credentials*", "*secret*")
 
 
 def write_provenance(
@@ -40,13 +40,13 @@ def _write_git_state(run: RunFolder, workdir: Path, secrets: Sequence[str]) -> d
     commit = git(workdir, "rev-parse", "--verify", "HEAD")
     if not commit:
         return None
-    excluded = [f":(top,exclude,glob)**/{pattern}" for pattern in SECRET_FILES]
+    excluded = [f":(top,exclude,glob,icase)**/{pattern}" for pattern in SECRET_FILES]
     options = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")
     diff = git(workdir, "diff", *options, "HEAD", "--", ":/", *excluded, limit_bytes=MAX_DIFF_BYTES) or ""
-    write_atomically(run.path / "git.diff", redact_text(diff, secrets))
+    write_atomically(run.path / "git.diff", redact_diff(diff, secrets))
     return {
         "commit": commit.strip(),
-        "branch": (git(workdir, "branch", "--show-current") or "").strip() or None,
+        "branch": redact_text((git(workdir, "branch", "--show-current") or "").strip(), []) or None,
         "dirty": bool(git(workdir, "status", "--porcelain", "--untracked-files=no")),
         "diff_complete": len(diff.encode(errors="surrogateescape")) < MAX_DIFF_BYTES,
     }

@@ -2,26 +2,84 @@
 
 import fnmatch
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ringlab.archive.provenance import SECRET_FILES
-from ringlab.archive.redaction import find_secrets, redact_text, url_secrets
+from ringlab.archive.redaction import URL_KEYS, is_code, redact_text
+from ringlab.config.secrets import config_secrets, text_secrets
+from ringlab.node.secret_names import describes_something, is_path, looks_random
+from ringlab.node.secret_text import secrets_in_text, with_parts
 from ringlab.plan import Plan
+
+SECRET_FILES = (
+    *(".env", ".env.*", ".env-*", "*.env", ".envrc", ".netrc", ".pgpass", ".pypirc", ".npmrc", ".s3cfg", "kaggle.json"),
+    *("*.pem", "*.key", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*credentials*", "*secret*"),
+    *("token", "token.txt", "*[._-]token", "*[_-]token.txt", "*[_-]key", "*key.txt", "*password*.txt"),
+)
+
+_SECRET_FILE = re.compile("|".join(map(fnmatch.translate, SECRET_FILES)))
+_CONFIG_ENDINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".sh", ".json")
+_MAX_FILE_BYTES = 256 << 10
+_MAX_BYTES = 2 << 20  # With _MAX_FILES, this bounds what a large project adds to start-up.
+_MAX_FILES = 1000
+_MAX_SECRETS_IN_A_FILE = 100  # A file with more is data, and each secret slows the copying of logs.
 
 
 def plan_secrets(plan: Plan) -> list[str]:
-    arguments = [argument for role in plan.roles for argument in role.command.argv]
-    arguments += plan.container.args if plan.container else []
-    return find_secrets(plan.env, arguments) + url_secrets(plan.config)
+    urls = [plan.config[section][name] or "" for section, _, name in (key.partition(".") for key in URL_KEYS)]
+    queries = [part for url in urls for part in with_parts(url.partition("?")[2])]
+    return config_secrets({**plan.config, "env": plan.env}) + queries
 
 
 def file_secrets(root: Path, names: Iterable[str]) -> list[str]:
-    """Return the secret values in shipped files such as .env. `names` are relative to `root`."""
-    return []
+    """Return the secret values in the project's files, which a script may print. `names` are relative to `root`."""
+    ignored = [path.name for path in root.glob(".env*")]  # A run in place reads these without their being shipped.
+    ranked = sorted((rank, name.count("/"), name) for name in {*names, *ignored} if (rank := _likelihood_rank(name)))
+    found: set[str] = set()
+    room_bytes = _MAX_BYTES
+    for _, _, name in ranked[:_MAX_FILES]:
+        text = _read_small(root / name, min(room_bytes, _MAX_FILE_BYTES))
+        room_bytes -= len(text)
+        values = set(text_secrets(text, is_code(name)))
+        if _is_secret_file(name) and not is_code(name):
+            values.update(secrets_in_text(text), _unnamed_secrets(text))
+        found.update(sorted(values)[:_MAX_SECRETS_IN_A_FILE])
+    return sorted(found)
 
 
 def holds_secret(name: str, text: str, secrets: Sequence[str]) -> bool:
     """Whether a file has to stay out of the archive."""
-    named = any(fnmatch.fnmatch(os.path.basename(name).lower(), pattern) for pattern in SECRET_FILES)
-    return named or redact_text(text, secrets) != text
+    return _is_secret_file(name) or redact_text(text, secrets, is_code(name)) != text
+
+
+def _is_secret_file(name: str) -> bool:
+    return bool(_SECRET_FILE.match(name.rpartition("/")[2].lower()))
+
+
+def _likelihood_rank(name: str) -> int | None:
+    """Files of rank 1 are read first. JSON comes last, since a project may have thousands as data."""
+    if _is_secret_file(name):
+        return 1
+    if name.endswith(".json"):
+        return 4 if "/" in name and "conf" not in name else 2
+    if name.endswith(_CONFIG_ENDINGS):
+        return 2
+    return 3 if name.endswith(".py") else None
+
+
+def _read_small(path: Path, limit_bytes: int) -> str:
+    try:
+        data = path.read_bytes() if path.is_file() and path.stat().st_size <= limit_bytes else b""
+    except OSError:
+        return ""  # Then the script cannot read it either.
+    return "" if b"\0" in data else os.fsdecode(data.removeprefix(b"\xef\xbb\xbf"))
+
+
+def _unnamed_secrets(text: str) -> list[str]:
+    """In a file that is meant for secrets, anything that looks generated is one, whatever it is called."""
+    lines = re.findall(
+        r"""^[ \t]*(?:export )?(?:"?([\w.-]+)"?[ \t]*[=:](?![=\r\n])[ \t]*)?["']?([^\s"']+)""", text, re.M
+    )
+    values = [value for name, value in lines if not describes_something(name) and not is_path(value)]
+    return [part for value in values if looks_random(value) for part in with_parts(value)]

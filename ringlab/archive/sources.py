@@ -1,6 +1,5 @@
 """Keeps the scripts that a run shipped, so that it can be repeated after they have changed."""
 
-import fnmatch
 import io
 import os
 import tarfile
@@ -8,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ringlab.archive.folder import RunFolder
-from ringlab.archive.provenance import SECRET_FILES
-from ringlab.archive.redaction import redact_text
+from ringlab.archive.secrets import holds_secret
 from ringlab.errors import Refusal
 
 MAX_BYTES = 4 << 20
@@ -30,9 +28,7 @@ def keep_sources(run: RunFolder, root: Path, names: list[str], entry: str | None
             data, info = path.read_bytes(), tarfile.TarInfo(name)
             text = data.decode(errors="replace")
             room_bytes -= len(data)
-            if redact_text(text, secrets) == text and not any(
-                fnmatch.fnmatch(path.name.lower(), p) for p in SECRET_FILES
-            ):
+            if not holds_secret(name, text, secrets):
                 info.size, info.mode = len(data), 0o755 if os.access(path, os.X_OK) else 0o644
                 kept.addfile(info, io.BytesIO(data))
 

@@ -15,8 +15,9 @@ import yaml
 from ringlab.archive.folder import RunFolder, check_writable, create_run, write_atomically
 from ringlab.archive.provenance import write_provenance
 from ringlab.archive.record import now_iso, planned_record, resolved_config
-from ringlab.archive.redaction import find_secrets, url_secrets
+from ringlab.archive.redaction import redact_script
 from ringlab.archive.rehearsals import pace_key, recall
+from ringlab.archive.secrets import file_secrets, plan_secrets
 from ringlab.archive.sources import keep_sources
 from ringlab.clusters.cluster import Nodes, in_parallel
 from ringlab.clusters.kinds import with_nodes_found
@@ -56,12 +57,6 @@ def snapshot_for(plan: Plan) -> Snapshot | None:
     return take_snapshot(Path(plan.code_dir), plan.snapshot_limit_bytes, left_out, needed)
 
 
-def plan_secrets(plan: Plan) -> list[str]:
-    arguments = [argument for role in plan.roles for argument in role.command.argv]
-    arguments += plan.container.args if plan.container else []
-    return find_secrets(plan.env, arguments) + url_secrets(plan.config)
-
-
 @contextlib.contextmanager
 def prepare(
     plan: Plan, arguments: Sequence[str], origin_seconds: float, shared: Session | None = None
@@ -79,6 +74,7 @@ def prepare(
         digests = warm.digests if warm else pack_bundle(bundle, snapshot, shipped_inputs(plan), ours)
         cleared = preflight(plan, nodes, snapshot.size_bytes if snapshot else 0)
         plan, secrets = cleared.plan, plan_secrets(plan)
+        secrets += file_secrets(snapshot.root, snapshot.names) if snapshot else []
         record = planned_record(plan, secrets)
         run = create_run(Path(plan.archive_dir), record["id"])
         journal = Journal(run.events, origin_seconds)
@@ -121,7 +117,7 @@ def _describe(run: RunFolder, cleared: Cleared, digests: dict[str, str], secrets
     write_atomically(run.path / "config.yaml", config)
     run.write_json("code.json", digests)
     if script := cleared.plan.script:
-        write_atomically(run.path / SCRIPT_FILE, script)
+        write_atomically(run.path / SCRIPT_FILE, redact_script(script, secrets))
     if cleared.plan.replay:
         write_atomically(run.path / TRACE_FILE, trace_text(cleared.plan.replay.trace))
     hardware = [

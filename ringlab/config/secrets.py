@@ -1,0 +1,99 @@
+"""Finds the secrets in settings, command lines and text."""
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ringlab.config.vendor_keys import vendor_keys
+from ringlab.node.masking import secret_values
+from ringlab.node.secret_names import Hint, is_example, is_plain_words, is_secret, looks_random, name_hint
+from ringlab.node.secret_text import Found, find_in_text, with_parts
+
+HIDDEN = "<redacted>"
+
+_NAMED = re.compile(r"\+{0,2}([\w.-]+)=(.*)", re.DOTALL)
+
+
+@functools.lru_cache(maxsize=1024)  # A script is searched for values to star in logs, and again to be archived.
+def find(text: str, code: bool) -> tuple[Found, ...]:
+    return (*find_in_text(text, code), *(Found(start, end, True) for start, end in vendor_keys(text)))
+
+
+def text_secrets(text: str, code: bool = False) -> list[str]:
+    """Return the values to hide wherever else they appear. A file's `password: example` does not hide that word."""
+    values = [text[found.start : found.end] for found in find(text, code) if found.certain]
+    return [part for value in values for part in with_parts(value) if not is_example(part)]
+
+
+def hide(text: str, found: Iterable[Found], secrets: Sequence[str]) -> str:
+    spans = [(each.start, each.end) for each in found]
+    spans += [match.span() for secret in secrets if secret in text for match in re.finditer(re.escape(secret), text)]
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            pieces += [text[done:start], HIDDEN]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
+
+
+def find_in_arguments(arguments: Sequence[str]) -> Iterator[tuple[str, list[Found]]]:
+    for position, argument in enumerate(arguments):
+        found = list(find(argument, False))
+        if _is_announced(arguments[:position], argument):
+            found.append(Found(0, len(argument), True))
+        start = 0
+        while named := _NAMED.fullmatch(argument, start):  # More than once for --env=API_KEY=...
+            start = named.start(2)
+            if is_secret(named[1], named[2].strip("\"'")):
+                found.append(Found(start, len(argument), True))
+        yield argument, found
+
+
+def _is_announced(before: Sequence[str], word: str) -> bool:
+    """Whether the words before this one say that it is a secret."""
+    name = before[-1] if before else ""
+    if word.startswith("--") or (word.startswith("-") and not looks_random(word)):
+        return False
+    if name in ("-u", "--user") and "curl" in before:
+        return ":" in word
+    if name == "login":
+        return looks_random(word)
+    if not re.fullmatch(r"[\w.-]+:?", name) or (word in ("Bearer", "Basic")):
+        return False
+    # Without a dash, it may be a setting as yacs takes them (WANDB.API_KEY x), or just another argument.
+    is_name = name.startswith("-") or (name_hint(name) is Hint.SECRET and not is_plain_words(word) and "=" not in word)
+    return is_name and is_secret(name, word)
+
+
+def argument_secrets(arguments: Sequence[str]) -> list[str]:
+    values = [word[each.start : each.end] for word, found in find_in_arguments(arguments) for each in found]
+    return [part for value in values for part in with_parts(value)]
+
+
+def config_secrets(config: Mapping[str, Any]) -> list[str]:
+    """Collect the secret values in a run's settings and in our own environment."""
+    found = secret_values(os.environ) + secret_values(config["env"])
+    for _, value in text_settings(config):
+        found += argument_secrets([value] if isinstance(value, str) else value)
+    return sorted(set(found))
+
+
+def text_settings(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str | list[str]]]:
+    """Yield each setting that is a text or a list of them, with its dotted key."""
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from text_settings(value, f"{prefix}{key}.")
+        elif isinstance(value, str) or (isinstance(value, list) and all(isinstance(word, str) for word in value)):
+            yield prefix + key, value
+
+
+def distinctive(secrets: Iterable[str]) -> list[str]:
+    """Leave out a password such as "cifar10" or "default", which a setting of ours may equal by chance."""
+    return [secret for secret in secrets if not re.fullmatch(r"[a-z]{1,12}\d{0,3}|\d+", secret)]
+
+
+def public_name(name: str, config: Mapping[str, Any]) -> str:
+    """A run's name becomes that of its folder and its job, so it loses any secret before it is used."""
+    return hide(name, find(name, False), distinctive(config_secrets(config))).replace(HIDDEN, "redacted")

@@ -1,0 +1,127 @@
+"""Decides from a name and its value whether the value is a secret: HF_TOKEN=x is one, METRIC_KEY=accuracy is not."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import os
+import re
+
+# Every name that can be a secret's holds one of these, in lower case.
+KEYWORDS = "token|secret|pass|pwd|key|auth|cred|cookie|hook|dsn|jwt|bearer|signature|(?<![a-z])(?:pat|pw|sas)(?![a-z])"
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_PASSWORD = re.compile(r".*(password|passwd|passphrase|secret)|credentials?|creds|authorization|webhook|cookie|bearer")
+_PASSWORD_IF_LAST = re.compile(r"pass|pwd|pw|auth|pat|jwt|sas|(db|pg|ssh|user|admin|root)(pass|pwd)")
+_MAYBE = re.compile(r"secrets|passwords|cookies|signature|dsn|hook")
+# Words before "key" or "token" that make it a credential.
+_GRANTS_ACCESS = re.compile(
+    r"api|access|private|secret|o?auth|licen[cs]e|account|admin|app|bearer|bot|client|consumer|deploy|encryption|master"
+    r"|refresh|service|session|signing|ssh|subscription|anthropic|aws|azure|clearml|cohere|comet|gcp|gemini|gh|github"
+    r"|gitlab|google|groq|hf|hub|huggingface|kaggle|mistral|mlflow|neptune|openai|slack|stripe|wandb"
+)
+# Words before them that make it a field's name, a word of a vocabulary or a switch.
+_PLAIN_BEFORE = re.compile(
+    r"metrics?|monitor|sort|score|loss|best|eval|labels?|target|input|output|text|image|img|video|audio|data|dataset"
+    r"|feature|column|field|index|group|partition|primary|foreign|cache|config|model|state|dict|ckpt|checkpoint|obs"
+    r"|reward|prompt|answer|response|content|caption|split|object|s|public|pub|rng|bos|eos|eot|pad|unk|sep|cls|mask"
+    r"|stop|start|end|next|special|placeholder|class|max|min|num|per|first|last|second|single|two|multi|forward"
+    r"|backward|low|high|no|use|skip|with|enable|disable"
+)
+# A last word that makes it something about a secret, as in TOKEN_FILE.
+_ABOUT = re.compile(
+    r"file|path|dir|folder|ids?|name|type|kind|env|var|len|length|size|count|limit|budget|mode|method|format|field"
+    r"|prefix|sock|user|username|host|port|endpoint|region|provider|helper|store|backend|timeout|sha|commit|revision"
+)
+_NO_VALUE = re.compile(
+    r"(?i:true|false|yes|no|on|off|none|null|auto|empty)?|[01~]|\*+|\.\.\.|\?\?\?|%s|%\(\w+\)s|<[^<>]*>|\[[A-Z_]*\]|\{\}"
+    r"|\$[A-Z_][A-Z_0-9]*|\$[a-z_]+|\$\d|\\?\$[{(].*|\{\{.*|\{[\w.()\[\]'\"]+\}|[A-Z_]+_(TOKEN|KEY|SECRET|PASSWORD)"
+)
+_FILE_NAME = re.compile(r"[\w@./~-]+\.(json|ya?ml|toml|ini|cfg|conf|txt|pem|key|crt|pub|env|py|sh|pt|p12)")
+_CLUSTER_FOLDER = re.compile(r"/(home|scratch|lustre|lus|gpfs|global|pscratch|projects?|work|workspace|data|secrets?)/")
+_PLAIN_WORDS = re.compile(r"[A-Za-z][a-z]{0,13}\d?([_./ ]([A-Za-z][a-z]{0,13}\d?|\d{1,3})){0,4}|[\d._]{1,12}")
+_EXAMPLE = re.compile(r"token|secret|pass|key|auth|example|dummy|test|change|default|required|your|postgres|admin")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+
+class Hint(enum.Enum):
+    """What a name says about its value."""
+
+    NONE = enum.auto()
+    IF_RANDOM = enum.auto()
+    UNLESS_WORDS = enum.auto()
+    SECRET = enum.auto()
+
+
+@functools.lru_cache(maxsize=4096)
+def name_hint(name: str) -> Hint:
+    words = [word.lower() for word in _WORD.findall(name) if not word.isdigit()]
+    if not words or name.rpartition(".")[2] == "PWD" or describes_something(name):
+        return Hint.NONE
+    hints = [_word_hint(name, words, position) for position in range(len(words))]
+    return max(hints, key=lambda hint: hint.value)
+
+
+def describes_something(name: str) -> bool:
+    words = _WORD.findall(name)
+    return bool(words and _ABOUT.fullmatch(words[-1].lower()))
+
+
+def _word_hint(name: str, words: list[str], position: int) -> Hint:
+    word, last = words[position], position == len(words) - 1
+    before = words[position - 1] if position else ""
+    if _PASSWORD.fullmatch(word):
+        return Hint.IF_RANDOM if before in ("no", "use", "ask") else Hint.SECRET
+    if _PASSWORD_IF_LAST.fullmatch(word):
+        return Hint.SECRET if last and not _PLAIN_BEFORE.fullmatch(before) else Hint.IF_RANDOM
+    if not (match := re.fullmatch(r"(.*)(key|token)s?", word)):
+        return Hint.IF_RANDOM if _MAYBE.fullmatch(word) else Hint.NONE
+    before = match[1] or before
+    if _GRANTS_ACCESS.fullmatch(before):
+        return Hint.SECRET
+    if _PLAIN_BEFORE.fullmatch(before) or not last or word.endswith("s") or (match[1] and match[2] == "key"):
+        return Hint.IF_RANDOM
+    if match[2] == "token" and (name.rpartition(".")[2].isupper() or name == "--token"):
+        return Hint.SECRET
+    return Hint.UNLESS_WORDS
+
+
+def is_secret(name: str, value: str) -> bool:
+    hint = name_hint(name)
+    if hint is Hint.NONE or is_placeholder(value) or is_path(value):
+        return False
+    if hint is Hint.UNLESS_WORDS:
+        return not is_plain_words(value)
+    return hint is Hint.SECRET or looks_random(value)
+
+
+def is_placeholder(value: str) -> bool:
+    """Whether it is a switch, or stands for a value that is kept elsewhere, as $TOKEN does."""
+    return bool(_NO_VALUE.fullmatch(value))
+
+
+def is_plain_words(value: str) -> bool:
+    return bool(_PLAIN_WORDS.fullmatch(value))
+
+
+def is_example(value: str) -> bool:
+    """Whether it is what manuals and tests put for a secret, or a number, as in a vocabulary's "password": 12345."""
+    return value.isdigit() or (is_plain_words(value) and bool(_EXAMPLE.search(value.lower())))
+
+
+def is_path(value: str) -> bool:
+    """One base64 key in 64 starts with a slash, so that alone is not enough."""
+    if value.startswith(("~/", "./", "../")) or _FILE_NAME.fullmatch(value) or _CLUSTER_FOLDER.match(value):
+        return True
+    top = re.match(r"/\w+(?=/|$)", value)
+    return bool(top and os.path.isdir(top[0]))
+
+
+def looks_random(value: str) -> bool:
+    """Whether letters, capitals and digits alternate as they do in generated keys, and not in names."""
+    runs = re.findall(r"[A-Za-z0-9+]{12,}", value)
+    alternates = any(len(run) / max(1, len(_WORD.findall(run))) <= 3 and run.strip("+") for run in runs)
+    unbroken = any(len(word) >= 24 for run in runs for word in _WORD.findall(run))
+    return (
+        alternates or unbroken or any(len(run) >= 32 and not run.isalpha() for run in runs) or bool(_UUID.search(value))
+    )

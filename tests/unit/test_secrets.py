@@ -1,0 +1,276 @@
+"""Which values are secrets. Every key here is made up, and put together at run time so that no scanner finds one."""
+
+import base64
+import hashlib
+import json
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ringlab.archive.record import planned_record, resolved_config
+from ringlab.archive.redaction import redact_arguments, redact_diff, redact_script
+from ringlab.archive.secrets import file_secrets, holds_secret, plan_secrets
+from ringlab.config.compose import compose
+from ringlab.config.saved import restore
+from ringlab.config.secrets import argument_secrets
+from ringlab.errors import Refusal
+from ringlab.node.masking import read_masked, secret_values
+from ringlab.plan import make_plan
+from ringlab.studies.secrets import refill_secrets
+from tests.support.lab import run
+
+HEX = hashlib.sha1(b"made up").hexdigest()
+MIXED = base64.b64encode(hashlib.sha512(b"made up").digest(), b"aZ").decode()[:40]
+WEAK = "hush-" + "hunter22"
+
+
+def logged(folder, text, secrets=(), name="rank0.log"):
+    (folder / name).write_text(text)
+    return read_masked(folder / name, 0, 1 << 20, [secret.encode() for secret in secrets], growing=False).decode()
+
+
+SECRET_NAMES = """
+    HF_TOKEN HF_TOKEN_2 HF_TOKEN2 HF_TOKEN_READ DB_PWD MYSQL_PWD DB_PASS PGPASSWORD WANDB_API_KEY WANDB_KEY apiKey
+    AWS_SECRET_ACCESS_KEY OPENAI_APIKEY SECRET_KEY_BASE GITHUB_PAT SLACK_WEBHOOK_URL AUTHORIZATION ACME_KEY MY_TOKEN
+"""
+
+
+@pytest.mark.parametrize("name", SECRET_NAMES.split())
+def test_a_secret_variable_is_hidden_whatever_its_value_looks_like(name):
+    for value in (HEX, WEAK, f"/{MIXED}", f"/{MIXED[:7]}/{MIXED[7:]}", "p@ss w,o;rd#1"):
+        assert value in secret_values({name: value})
+        assert redact_arguments([f"+env.{name}={value}"], []) == [f"+env.{name}=<redacted>"]
+
+
+SECRET_ARGUMENTS = [
+    "--wandb-key|@@",
+    "--wandb_key=@@",
+    "--hf-token|@@",
+    "--token|@@",
+    "--key|@@",
+    "logger.wandb.api_key=@@",
+    "WANDB.API_KEY|@@",
+    "--env=API_KEY=@@",
+    "--export=ALL,HF_TOKEN=@@,A=b",
+    "-H|Authorization: Bearer @@",
+    "--header=Authorization: Basic @@",
+    "--header|X-Api-Key: @@",
+    "--header|Cookie: session=@@",
+    "--repo|https://@@@example.invalid/a.git",
+    "git+https://@@:x-oauth-basic@example.invalid/a.git",
+    "--db=postgres://me:@@@example.invalid/db",
+    "https://hooks.slack.com/services/T01/B01/@@",
+    "https://discord.com/api/webhooks/123456/@@",
+    "--webhook-url|https://example.invalid/notify/@@",
+    "https://example.invalid/a.tar?X-Amz-Expires=60&X-Amz-Signature=@@",
+    "https://example.invalid/a.tar?sv=2024&sig=@@&sp=r",
+    '--config|{"lr": 1, "wandb": {"api_key": "@@"}}',
+    '--config={"headers":{"Authorization":"Bearer @@"}}',
+    r'{"inner": "{\"password\": \"@@\"}"}',
+    '{"api_keys": ["@@"]}',
+    "env={HF_TOKEN: @@, A: b}",
+    "command=[python,train.py,--api-key,@@]",
+    "sh|-c|export HF_TOKEN=@@; python train.py",
+    "sh|-c|python train.py --api-key '@@' --lr 1",
+    "sh|-c|wandb login @@ && python train.py",
+    "sh|-c|curl -u me:@@ https://example.invalid",
+]
+
+
+@pytest.mark.parametrize("template", SECRET_ARGUMENTS)
+@pytest.mark.parametrize("value", [HEX, MIXED, WEAK], ids=["hex", "mixed", "weak"])
+def test_a_secret_argument_is_hidden_in_the_command_and_in_logs(template, value, tmp_path):
+    arguments = template.replace("@@", value).split("|")
+    assert value not in " ".join(redact_arguments(arguments, []))
+    assert value not in logged(tmp_path, f"{arguments}\n", argument_secrets(arguments))
+    if value != WEAK:
+        assert value not in logged(tmp_path, f"got {value}.\n", argument_secrets(arguments))
+
+
+PLAIN_ARGUMENTS = [
+    "+env.METRIC_KEY=accuracy",
+    "+env.METRIC_KEY=val/top1_acc",
+    "+env.ACME_KEY=eval_loss",
+    "+env.CACHE_KEY=resnet50-v2",
+    "+env.S3_KEY=runs/2026/model.bin",
+    "+env.TOKENIZERS_PARALLELISM=false",
+    "+env.TOKEN_BUDGET=100000000",
+    "+env.HF_TOKEN_PATH=/mnt/secrets/hf",
+    "+env.HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
+    "+env.GOOGLE_APPLICATION_CREDENTIALS=/vault/account.json",
+    "+env.SSH_KEY=/home/me/.ssh/id_ed25519",
+    "+env.PWD=/nowhere/project",
+    "+env.GIT_AUTHOR_NAME=someone",
+    "--tokenizer|gpt2|--max-tokens|512|--sort-key|loss",
+    "--tokenizer=meta-llama/Llama-2-7b-chat-hf",
+    "--eos-token|</s>|--pad_token=[PAD]|--image-token|<image>",
+    "--key|accuracy|--json-key|content|--label-key=fine_label",
+    "--use-auth-token|--passes|3|--forward-pass|fused|--keyframes|every-10",
+    "--monkey|resnet50|--bypass|layer-norm",
+    "--dataset|secret|train.py",
+    f"--revision|{HEX}|data.checksum=sha1:{HEX}",
+    '--config|{"metric_key": "accuracy", "max_tokens": 512, "key": "loss"}',
+    "ssh://git@example.invalid/a.git|git+https://example.invalid:8443/a.git@main",
+    "https://example.invalid/a.tar?download=true&version=2",
+    'sh|-c|python train.py --api-key "$API_KEY" --token ${HF_TOKEN}',
+    "sh|-c|git clone https://$USER:${GH_TOKEN}@example.invalid/a.git",
+]
+
+
+@pytest.mark.parametrize("template", PLAIN_ARGUMENTS)
+def test_an_ordinary_argument_is_left_alone(template):
+    arguments = template.split("|")
+    assert argument_secrets(arguments) == []
+    assert redact_arguments(arguments, []) == arguments
+
+
+def test_a_short_password_is_hidden_only_where_it_was_given():
+    assert redact_arguments(["--password", "abc", "abc"], []) == ["--password", "<redacted>", "abc"]
+    assert argument_secrets(["--password", "abc"]) == []
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "hf" + f"_{MIXED[:34]}",
+        "ghp" + f"_{MIXED[:36]}",
+        "AKIA" + MIXED[:16].upper(),
+        "sk" + f"_live_{MIXED[:30]}",
+        "SG" + f".{MIXED[:22]}.{MIXED}abc",
+        "gldt" + f"-{MIXED[:20]}",
+        "eyJ" + f"{MIXED}.eyJ{MIXED}.{MIXED}",
+    ],
+    ids=["huggingface", "github", "aws", "stripe", "sendgrid", "gitlab", "jwt"],
+)
+def test_a_known_kind_of_key_needs_no_name(key):
+    assert key[-12:] not in redact_arguments(["-k", key], [])[1]
+    assert holds_secret("a.py", f"connect('{key}')", [])
+
+
+def test_the_detector_is_not_imported_for_an_ordinary_command():
+    code = f"redact_arguments({'|'.join(PLAIN_ARGUMENTS).split('|')}, []); print('detect_secrets' in sys.modules)"
+    assert run(sys.executable, "-c", f"import sys; from ringlab.archive.redaction import *; {code}") == "False\n"
+
+
+SECRET_LINES = [
+    ("a.yaml", "api_key: @@  # mine"),
+    ("a.yaml", "api_key:    @@   "),
+    ("a.yaml", "password: with.dots!and spaces @@"),
+    ("a.yaml", "db_pwd: 'a @@'\r"),
+    ("a.yaml", "wandb:\n  key: @@"),
+    ("a.yaml", "- token: @@"),
+    ("a.yaml", "# token: @@"),
+    ("a.yaml", "secret: >-\n  first\n  @@\nlr: 1"),
+    ("a.yaml", "password:\n  @@"),
+    ("a.yaml", "password: &shared @@"),
+    ("a.yaml", "api_keys:\n- @@"),
+    ("a.yaml", "wandb: {api_key: @@, project: a}"),
+    ("a.yaml", "- name: HF_TOKEN\n  value: @@"),
+    ("a.yaml", "api_key: ${oc.env:API_KEY,@@}"),
+    ("a.toml", 'api_key   = "@@"'),
+    ("a.ini", "aws_secret_access_key = /@@"),
+    ("a.json", '  "client_secret": "@@",'),
+    ("a.sh", "export HF_TOKEN_2=@@ # mine"),
+    ("a.sh", "DB_PWD=@@ python train.py"),
+    ("a.sh", 'TOKEN="${HF_TOKEN:-@@}"'),
+    ("a.sh", "python train.py \\\n  --wandb-key @@ \\\n  --lr 1"),
+    ("Dockerfile", "ENV HF_TOKEN @@"),
+    ("a.py", 'os.environ["WANDB_API_KEY"] = "@@"'),
+    ("a.py", 'api_key: str = "@@"'),
+    ("a.py", 'API_KEY = (\n    "@@"\n)'),
+    ("a.py", 'login(token="@@")'),
+    ("a.py", 'wandb.login(key="@@")'),
+    ("a.py", 'os.environ.get("HF_TOKEN", "@@")'),
+    ("a.py", 'parser.add_argument("--api-key", type=str, default="@@")'),
+    ("a.py", 'headers = {"Authorization": "Bearer @@"}'),
+]
+
+
+def diff_of(name, text):
+    return f"diff --git a/{name} b/{name}\n@@ -0,0 +1 @@\n" + "".join(f"+{line}\n" for line in text.split("\n"))
+
+
+@pytest.mark.parametrize(("name", "template"), SECRET_LINES)
+@pytest.mark.parametrize("value", [HEX, WEAK], ids=["hex", "weak"])
+def test_a_secret_in_a_file_is_kept_out_of_the_diff_and_the_sources(name, template, value):
+    text = template.replace("@@", value)
+    assert value not in redact_diff(diff_of(name, text), [])
+    assert holds_secret(name, text, [])
+
+
+PLAIN_LINES = [
+    ("a.yaml", "metric_key: accuracy\nmax_tokens: 512\ntokenizer: gpt2\neos_token: </s>\nkey: loss"),
+    ("a.yaml", "api_key: ${oc.env:API_KEY}\npassword: null\ntoken: ''\nauth:\n  user: someone\nsecret:\nlr: 1"),
+    ("a.sh", 'export HF_TOKEN=$(cat ~/token)\ncurl -H "Authorization: Bearer $HF_TOKEN" "$URL"\nPASSWORD="$1"'),
+    ("a.py", "token = tokenizer\npassword = getpass()\nkey = 'layer10.weight'\nsorted(a, key=len)\nif a:\n    pass"),
+    ("a.py", 'api_key = os.environ["API_KEY"]\nheaders = {"Authorization": f"Bearer {api_key}"}'),
+    ("a.py", 'parser.add_argument("--api-key", help="Your key", default=None)\nurl = f"https://{token}@host"'),
+    ("a.py", 'names = ["HF_TOKEN", "WANDB_PROJECT"]\nrun(["x", "--token", token])\ninput("Password: ")'),
+    ("id_mapping.py", "next_token = logits.argmax()"),
+]
+
+
+@pytest.mark.parametrize(("name", "text"), PLAIN_LINES)
+def test_an_ordinary_file_is_left_alone(name, text):
+    assert redact_diff(diff_of(name, text), []) == diff_of(name, text)
+    assert not holds_secret(name, text, [])
+
+
+def test_part_of_a_private_key_is_hidden_in_a_diff():
+    assert MIXED not in redact_diff(diff_of("a.yaml", f"  {MIXED}{MIXED[:24]}"), [])
+
+
+def test_the_secrets_of_the_projects_files_are_known_and_its_other_values_are_not(tmp_path):
+    files = {
+        ".env": f"DB_PWD=swordfish\r\nexport A_TOKEN='a {WEAK}'\nACME={HEX}\nMODEL=resnet50\nMETRIC_KEY=accuracy\n",
+        "conf/a.yaml": f"api_key: {WEAK}\npassword: example\nsort_key: length\n",
+        "hf_token.txt": MIXED,
+        "vocab.json": '{"password": 123456, "token": "running"}',
+    }
+    (tmp_path / "conf").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert set(file_secrets(tmp_path, [*files, "conf", "gone.env"])) == {"swordfish", f"a {WEAK}", HEX, WEAK, MIXED}
+
+
+def test_a_secret_is_starred_in_the_forms_that_programs_print(tmp_path):
+    secret = 'hush"\\é/22'
+    assert "hush" not in logged(tmp_path, f"{secret} {secret!r} {json.dumps(secret)} hush%22%5C%C3%A9%2F22", [secret])
+
+
+def test_a_common_password_does_not_damage_our_events(tmp_path):
+    event = '{"role": "default", "time_seconds": 0.123456}'
+    assert logged(tmp_path, event, ["default", "123456"], "events.jsonl") == event
+
+
+PIECES = ["hf" + "_", MIXED, "Authorization: Bearer ", "https://", "@host/a?sig=", WEAK, WEAK[:5], "\n", " "]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=8), st.integers(1, 30), st.integers(5, 30))
+def test_a_log_is_starred_alike_wherever_writes_and_reads_cut_it(tmp_path_factory, pieces, write_size, read_size):
+    folder, whole, seen = tmp_path_factory.getbasetemp(), "".join(pieces), b""
+    expected = logged(folder, whole, [WEAK])
+    for end in range(0, len(whole) + write_size, write_size):
+        (folder / "rank0.log").write_text(whole[:end])
+        while data := read_masked(folder / "rank0.log", len(seen), read_size, [WEAK.encode()], end < len(whole)):
+            seen += data
+    assert (seen.decode(), len(seen)) == (expected, len(whole))
+
+
+def test_a_log_loses_secrets_that_only_their_form_gives_away(tmp_path):
+    text = "hf" + f"_{MIXED} 403 for https://example.invalid/a?Signature={MIXED} Authorization: Bearer {MIXED}\n"
+    assert logged(tmp_path, text) == text.replace(MIXED, "*" * 40)
+
+
+def test_a_jobs_name_flags_and_script_keep_no_secret_and_a_rerun_asks_for_it(tmp_path):
+    typed = ["cluster=slurm", f"name=try-{HEX}", f"+env.HF_TOKEN={HEX}", f'slurm.flags=["--comment=DB_PWD={WEAK}"]']
+    plan = make_plan(compose(typed, tmp_path), tmp_path)
+    secrets = plan_secrets(plan)
+    config = resolved_config(plan, secrets)
+    archived = json.dumps([config, planned_record(plan, secrets), redact_script(plan.script, secrets)])
+    assert (WEAK in plan.script, WEAK in archived, HEX[:12] in archived) == (True, False, False)
+    with pytest.raises(Refusal, match=r"slurm\.flags held a secret"):
+        refill_secrets(restore(config, typed[2:3], tmp_path).settings)
+    refill_secrets(restore(config, typed[2:], tmp_path).settings)
