@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from ringlab.archive.folder import RunFolder, find_run
 from ringlab.config.groups import ROOT_CONFIG, config_files
+from ringlab.config.paths import check_path
 from ringlab.errors import Refusal
 
 
@@ -62,7 +63,17 @@ def archive_dir(words: list[str], most_others: int = 0) -> Path:
         from ringlab.config.compose import compose
 
         given = [compose([], workdir).settings.archive_dir]
-    return Path(os.path.abspath(os.path.expanduser(given[-1] if given else "log_archives")))
+    return _local_path("archive_dir", given[-1] if given else "log_archives")
+
+
+def out_folder(text: str) -> Path:
+    """The type of --out."""
+    return _local_path("--out", text)
+
+
+def _local_path(key: str, text: str) -> Path:
+    check_path(key, text)
+    return Path(os.path.abspath(os.path.expanduser(text)))
 
 
 def _others(words: list[str]) -> list[str]:

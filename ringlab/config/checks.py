@@ -7,6 +7,8 @@ import math
 import re
 from typing import Any
 
+from ringlab.config.hosts import is_host
+from ringlab.config.paths import check_paths
 from ringlab.config.provisioning import check_provisioning
 from ringlab.config.schema import SCHEDULERS, RoleSettings, Settings
 from ringlab.config.units import parse_duration
@@ -97,7 +99,6 @@ _SET_BY_LAUNCHER = re.compile(
     r"|RINGLAB_(OUTPUT_DIR|CHECKPOINT_DIR|CHECKPOINT_SHARED|ROLE_.*|JOB|PROBE|SUPERVISOR|FORK_SERVER)"
 )
 _STEERS_TRAFFIC = re.compile(r"(GLOO|NCCL|TP)_SOCKET_IFNAME|NCCL_NET(_PLUGIN)?")
-_HOST = re.compile(r"(\w[\w.@-]*@)?\w[\w.-]*(:[0-9]{1,5})?", re.ASCII)
 
 
 def check_settings(settings: Settings) -> Settings:
@@ -118,6 +119,7 @@ def check_settings(settings: Settings) -> Settings:
             raise Refusal(f"{what}\nChoose from {', '.join(choices)}.")
         setattr(*_holder(settings, key), value)
     _check_text(vars(settings))
+    check_paths(settings)
     for name, role in settings.roles.items():
         _check_role(name, role)
     _check_environment(settings)
@@ -192,7 +194,7 @@ def _check_cluster(settings: Settings) -> None:
             f"It needs one host for each node, and takes up to {MAX_NODES:,}."
         )
     for position, host in enumerate(cluster.hosts):
-        if not isinstance(host, str) or not _HOST.fullmatch(host):
+        if not isinstance(host, str) or not is_host(host):
             raise Refusal(f"cluster.hosts[{position}] is {host!r}.\nWrite HOST, USER@HOST or USER@HOST:PORT.")
 
 

@@ -13,16 +13,16 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ringlab.config.default_cluster import FILE_NAME, read_default_cluster
-from ringlab.config.files import ConfFolders
-from ringlab.config.groups import GROUPS, ROOT_CONFIG, check_choice
+from ringlab.config.groups import GROUPS, ROOT_CONFIG, check_choice, doubtful_file, passed_over_note
+from ringlab.config.hydra_source import ConfFolders
 from ringlab.config.keys import drop_outranked, leaves, settings_from
 from ringlab.config.overrides import Override, parse_override
+from ringlab.config.ownership import IGNORE_LINE, SITE_SECTIONS
 from ringlab.config.schema import SCHEDULERS, Composed, Settings
 from ringlab.errors import Refusal
 
 _ENTRY = "ringlab_entry"
-_CHOSEN_CLUSTER = "Chosen cluster"  # No file can have this key, since theirs are put in lower case.
-_SITE_SECTIONS = ("slurm", "pbs", "slingshot", "env")  # A cluster's file may hold these, as defaults.
+_CHOSEN = "Chosen files"  # By group. No file can have this key, since theirs are put in lower case.
 
 Memo = dict[tuple[str, ...], dict[str, Any]]
 
@@ -46,13 +46,13 @@ def compose(arguments: Sequence[str], workdir: Path, command: Sequence[str] = ()
         return known[key]
 
     written = groups()
-    cluster, saved = written[_CHOSEN_CLUSTER], []
+    cluster, saved = written[_CHOSEN].get("cluster", ""), []
     if default and cluster == default_name and default.describes(typed):
         saved = default.settings_beside(choices)
         if default.hardware and "hardware" not in choices:
             choices["hardware"] = check_choice(workdir, "hardware", default.hardware)
             written = groups()
-    settings = _settings(written, saved, typed)
+    settings = _settings(written, saved, typed, workdir)
     brought = {}
     if "hardware" not in choices and settings.hardware.name == "auto" != settings.cluster.hardware:
         brought["hardware"] = check_choice(workdir, "hardware", settings.cluster.hardware)
@@ -60,13 +60,15 @@ def compose(arguments: Sequence[str], workdir: Path, command: Sequence[str] = ()
     if "network" not in choices and settings.cluster.network != "auto" and str(settings.bw).lower() in ("none", "null"):
         brought["network"] = check_choice(workdir, "network", settings.cluster.network)
     if brought:
-        settings = _settings(groups(**brought), saved, typed)
+        written = groups(**brought)
+        settings = _settings(written, saved, typed, workdir)
     if settings.cluster.kind and settings.cluster.kind.strip().lower() in SCHEDULERS:
         settings.cluster.site = settings.cluster.site or cluster
     settings.command = list(command) or settings.command
     given = {leaf.key: leaf.value for leaf in saved + typed}
     drop_outranked(settings, given)
-    return Composed(settings, choices, tuple(leaf.key for leaf in typed), cluster, given)
+    notes = filter(None, (passed_over_note(workdir, group, name) for group, name in written[_CHOSEN].items()))
+    return Composed(settings, choices, tuple(leaf.key for leaf in typed), cluster, given, tuple(notes))
 
 
 def compose_for(kind: str, arguments: Sequence[str], workdir: Path) -> Composed:
@@ -79,12 +81,19 @@ def compose_for(kind: str, arguments: Sequence[str], workdir: Path) -> Composed:
     return compose([*arguments, f"cluster={kind}"], workdir)
 
 
-def _settings(written: dict[str, Any], saved: list[Override], typed: list[Override]) -> Settings:
+def _settings(written: dict[str, Any], saved: list[Override], typed: list[Override], workdir: Path) -> Settings:
     cluster = written["cluster"] if isinstance(written.get("cluster"), dict) else {}
-    site = [Override(key, value) for key, value in cluster.items() if key in _SITE_SECTIONS]
-    written = written | ({"cluster": {k: v for k, v in cluster.items() if k not in _SITE_SECTIONS}} if site else {})
-    from_files = site + [Override(key, value) for key, value in written.items() if key != _CHOSEN_CLUSTER]
-    return settings_from((from_files, " (in a file under conf/)"), (saved, f" (in {FILE_NAME})"), (typed, ""))
+    site = [Override(key, value) for key, value in cluster.items() if key in SITE_SECTIONS]
+    written = written | ({"cluster": {k: v for k, v in cluster.items() if k not in SITE_SECTIONS}} if site else {})
+    from_files = site + [Override(key, value) for key, value in written.items() if key != _CHOSEN]
+    try:
+        return settings_from((from_files, " (in a file under conf/)"), (saved, f" (in {FILE_NAME})"), (typed, ""))
+    except Refusal as error:
+        for group, name in written[_CHOSEN].items():
+            if path := doubtful_file(workdir, group, name):
+                advice = f"If {path} is another program's file, add this line to it: {IGNORE_LINE}"
+                raise Refusal(f"{error}\n{advice}") from error
+        raise
 
 
 def _compose_groups(selection: list[str], workdir: Path, default_cluster: str) -> dict[str, Any]:
@@ -103,5 +112,6 @@ def _compose_groups(selection: list[str], workdir: Path, default_cluster: str) -
                 check_choice(workdir, group, name)
         reason = str(error).split("\n\n")[0].strip()
         raise Refusal(f"cannot compose the files under conf/:\n{reason}") from error
-    chosen = written.pop("hydra")["runtime"]["choices"].get("cluster")
-    return {**written, _CHOSEN_CLUSTER: check_choice(workdir, "cluster", chosen) if chosen else ""}
+    chosen = written.pop("hydra")["runtime"]["choices"]
+    names = {group: check_choice(workdir, group, chosen[group]) for group in GROUPS if chosen.get(group)}
+    return {**written, _CHOSEN: names}

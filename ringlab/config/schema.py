@@ -305,3 +305,4 @@ class Composed:
     overridden: tuple[str, ...]  # The keys set on the command line.
     cluster: str = ""  # The cluster's file, however it was chosen.
     given: dict[str, Any] = field(default_factory=dict)  # Keys from the command line and the default cluster's file.
+    notes: tuple[str, ...] = ()

@@ -8,6 +8,7 @@ import socket
 from dataclasses import dataclass
 
 from ringlab.clusters.agent import Unreachable
+from ringlab.config.hosts import split_port
 from ringlab.node.tools import complaint, run_tool
 
 DEFAULT_CONNECT_SECONDS = 10
@@ -36,7 +37,7 @@ class Target:
     @property
     def is_ourselves(self) -> bool:
         """Whether ssh would only log us in to our own account, which needs no sshd."""
-        own = self.hostname in ("localhost", "127.0.0.1") and self.port == 22
+        own = self.hostname in ("localhost", "127.0.0.1", "::1") and self.port == 22
         return own and self.user == _account().pw_name and not self.proxy
 
 
@@ -49,10 +50,10 @@ def _account() -> pwd.struct_passwd:
 
 
 def _ssh_arguments(host: str, config_file: str | None) -> list[str]:
-    """Return ssh's options and destination for HOST or HOST:PORT."""
-    with_port = re.fullmatch(r"([^:]+|\[.+\]):(\d+)", host)
-    options = [*(["-F", config_file] if config_file else []), *(["-p", with_port[2]] if with_port else [])]
-    return [*options, "--", with_port[1].strip("[]") if with_port else host]
+    """Return ssh's options and destination for a host, or for a hop as `ssh -G` prints it."""
+    destination, port = split_port(host)
+    options = [*(["-F", config_file] if config_file else []), *(["-p", port] if port else [])]
+    return [*options, "--", destination]
 
 
 def resolve_target(host: str, config_file: str | None, depth: int = 0) -> Target:
@@ -65,7 +66,7 @@ def resolve_target(host: str, config_file: str | None, depth: int = 0) -> Target
         listed.setdefault(name, []).append(value)
     option = {name: values[0] for name, values in listed.items() if values[0] != "none"}
     hostname, port, account = option["hostname"], int(option["port"]), _account()
-    alias = _ssh_arguments(host, None)[-1].rpartition("@")[2]
+    alias = split_port(host)[0].rpartition("@")[2]
     tokens = {"%": "%", "h": hostname, "n": alias, "p": str(port), "r": option["user"], "d": account.pw_dir}
     tokens |= {"u": account.pw_name, "i": str(account.pw_uid), "l": socket.gethostname()}
 
