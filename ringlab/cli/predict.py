@@ -1,19 +1,20 @@
 """Predicts from one trace how training would scale on other networks and sizes. It needs no cluster."""
 
 import itertools
-from pathlib import Path
 
 from ringlab.analysis.forecast import make_forecast
 from ringlab.archive.folder import find_run
-from ringlab.cli.arguments import Parser, archive_dir_in, split_reference
+from ringlab.cli.arguments import Parser, archive_dir_in, out_folder, split_reference
 from ringlab.cli.output import Output
 from ringlab.config.question import read_question
 from ringlab.errors import Refusal
+from ringlab.report.destination import Destination
 from ringlab.report.prediction import prediction_lines
 from ringlab.report.summary import short_path
 from ringlab.studies.replays import find_traces
 from ringlab.traces.sources import load_trace
 
+_FIGURES = ("prediction.png", "prediction.pdf")
 _USAGE = "orchestrate predict [RUN_OR_TRACE] [nodes=A,B nproc=A,B bw=A,B compression=A,B] [step_time=TIME] [OPTION...]"
 _EPILOG = """example:
   orchestrate predict nodes=2,8,64 nproc=8 bw=1Gbit,10Gbit,100Gbit compression=1,2,5"""
@@ -26,7 +27,7 @@ def main(arguments: list[str], output: Output) -> int:
     parser.add_argument(
         "--calibrate", action="append", default=[], metavar="RUN", help="a run of +exp=allreduce; may be repeated"
     )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="where the figure goes (log_archives/prediction)")
+    parser.add_argument("--out", type=out_folder, metavar="DIR", help="where the figure goes (log_archives/prediction)")
     parser.add_argument("--no-figure", action="store_true", help="write no figure")
     options = parser.parse_intermixed_args(arguments)
     named, overrides = split_reference(options.words)
@@ -36,6 +37,11 @@ def main(arguments: list[str], output: Output) -> int:
         raise Refusal(
             f"{named} holds runs, and a prediction starts from one.\nName it, as in: orchestrate predict {traces[0]}"
         )
+    usual = archive_dir / "prediction"
+    folder = options.out or usual
+    destination = Destination(folder, "prediction", unlisted=_FIGURES if folder == usual else ())
+    if not options.no_figure:
+        destination.check_free(_FIGURES)
     trace = load_trace(traces[0])
     question = read_question([o for o in overrides if not o.startswith("archive_dir=")], trace.nodes, trace.nproc)
     calibrations = [find_run(archive_dir, name).read() for name in options.calibrate + question.calibrations]
@@ -48,7 +54,7 @@ def main(arguments: list[str], output: Output) -> int:
         from ringlab.report.figures.prediction import save_prediction
 
         try:
-            path = save_prediction(forecast, rows, (options.out or archive_dir / "prediction").absolute())
+            path = save_prediction(forecast, rows, destination)
         except OSError as error:
             output.aside.note(f"Cannot write the figure: {error}. Choose a folder with --out.")
             return int(bool(options.out))

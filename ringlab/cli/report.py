@@ -5,7 +5,7 @@ from pathlib import Path
 from ringlab.analysis.study import load_study, runs_under
 from ringlab.archive.folder import RunFolder, find_run
 from ringlab.archive.sweeps import find_sweep
-from ringlab.cli.arguments import Parser, archive_dir_in
+from ringlab.cli.arguments import Parser, archive_dir_in, out_folder
 from ringlab.cli.output import Output
 from ringlab.errors import Refusal
 from ringlab.report.runs_csv import run_rows
@@ -21,7 +21,7 @@ _EPILOG = """examples:
 def main(arguments: list[str], output: Output) -> int:
     parser = Parser("report", __doc__, _USAGE, _EPILOG)
     parser.add_argument("words", nargs="*", help="runs, sweeps, or folders of runs")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="where to write it")
+    parser.add_argument("--out", type=out_folder, metavar="DIR", help="where to write it")
     options = parser.parse_intermixed_args(arguments)
     archive_dir = archive_dir_in(options.words)
     named = [word for word in options.words if not word.startswith("archive_dir=")]
@@ -34,9 +34,7 @@ def main(arguments: list[str], output: Output) -> int:
     from ringlab.report.writing import write_report
 
     first = study.runs[0].run.path
-    folder = (
-        options.out.expanduser() if options.out else first.parent / "report" if study.runs[1:] else first
-    ).absolute()
+    folder = options.out or (first.parent / "report" if study.runs[1:] else first)
     files = write_report(study, folder)
     for caution in cautions(study):
         output.terminal.note(caution)

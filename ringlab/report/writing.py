@@ -3,6 +3,7 @@
 import base64
 import itertools
 import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ import jinja2
 
 from ringlab.analysis.study import Study
 from ringlab.errors import Refusal
+from ringlab.node.tools import read_text
 from ringlab.report import tables
+from ringlab.report.destination import Destination
 from ringlab.report.figures.allreduce import allreduce_figures
 from ringlab.report.figures.bars import startup_figures, step_figures
 from ringlab.report.figures.curves import curves
@@ -23,41 +26,48 @@ from ringlab.report.summary import count, headline
 from ringlab.report.verdict import verdict
 
 PAGE = "report.html"
+TABLE = "runs.csv"
 
+_PAGE_MARK = """content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">\n<title>"""
+_COPY_SECONDS = 2  # A copy of the folder may have its files in another order.
 _PIXELS_PER_INCH = 110
 
 
 def write_report(study: Study, folder: Path) -> list[Path]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        _remove_earlier_figures(folder)
-        with house_style():
-            pictures = [_picture(drawing, folder) for drawing in _drawings(study)]
-        _write_text(folder / "runs.csv", csv_text(run_rows(study)))
-        template = Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8")
-        environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-        _write_text(folder / PAGE, environment.from_string(template).render(pictures=pictures, **_words(study)))
+        destination = Destination(folder, "report", unlisted=_named_by_page(folder))
+        destination.check_free([PAGE, TABLE])
+        with tempfile.TemporaryDirectory() as drafts:
+            names = _draft(study, Path(drafts))
+            destination.replace_with(Path(drafts))
     except OSError as error:
         raise Refusal(f"cannot write the report in {folder}: {error.strerror}.\nChoose a folder with --out.") from error
-    return [
-        folder / PAGE,
-        folder / "runs.csv",
-        *(folder / f"{p['name']}.{kind}" for p in pictures for kind in ("pdf", "png")),
-    ]
+    return [folder / name for name in names]
+
+
+def _draft(study: Study, folder: Path) -> list[str]:
+    with house_style():
+        pictures = [_picture(drawing, folder) for drawing in _drawings(study)]
+    _write_text(folder / TABLE, csv_text(run_rows(study)))
+    template = Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    _write_text(folder / PAGE, environment.from_string(template).render(pictures=pictures, **_words(study)))
+    return [PAGE, TABLE, *(f"{picture['name']}.{kind}" for picture in pictures for kind in ("pdf", "png"))]
 
 
 def _write_text(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8", errors="replace")
 
 
-def _remove_earlier_figures(folder: Path) -> None:
-    """One that this report lacks would pass for a part of it. The earlier page says which files were ours."""
-    if (folder / PAGE).is_file():
-        for name in re.findall(
-            r'<h2 id="(\w+)">.*\n<figure>\n<img src="data:', (folder / PAGE).read_text(errors="replace")
-        ):
-            for kind in ("pdf", "png"):
-                (folder / f"{name}.{kind}").unlink(missing_ok=True)
+def _named_by_page(folder: Path) -> list[str]:
+    """Without the list of checksums, our page still says which files came with it. It was written after them."""
+    page = read_text(folder / PAGE)
+    if _PAGE_MARK not in page:
+        return []
+    figures = re.findall(r'<h2 id="(\w+)">.*\n<figure>\n<img src="data:', page)
+    paths = [folder / TABLE, *(folder / f"{name}.{kind}" for name in figures for kind in ("pdf", "png"))]
+    latest = (folder / PAGE).stat().st_mtime + _COPY_SECONDS
+    return [PAGE, *(path.name for path in paths if path.is_file() and path.stat().st_mtime <= latest)]
 
 
 def _drawings(study: Study) -> Iterator[Drawing]:

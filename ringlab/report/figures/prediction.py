@@ -1,5 +1,6 @@
 """The figure of `orchestrate predict`."""
 
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from ringlab.analysis.forecast import Forecast
 from ringlab.analysis.prediction import TARGET_SCALING
 from ringlab.archive.folder import Record
+from ringlab.report.destination import Destination
 from ringlab.report.figures import style
 from ringlab.report.prediction import prediction_title
 from ringlab.report.summary import count
@@ -15,7 +17,7 @@ _MAX_PANELS = 6
 _MAX_LINES = 9
 
 
-def save_prediction(forecast: Forecast, rows: list[Record], folder: Path) -> Path:
+def save_prediction(forecast: Forecast, rows: list[Record], destination: Destination) -> Path:
     """A panel for each compression, and a line for each size."""
     panels: dict[float, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
@@ -45,5 +47,7 @@ def save_prediction(forecast: Forecast, rows: list[Record], folder: Path) -> Pat
         figure.suptitle(
             f"{prediction_title(forecast)[:90]}\nHollow points go beyond anything measured.{part_only}", fontsize=9
         )
-        folder.mkdir(parents=True, exist_ok=True)
-        return style.save(figure, folder / "prediction")
+        with tempfile.TemporaryDirectory() as drafts:
+            png = style.save(figure, Path(drafts, "prediction"))
+            destination.replace_with(Path(drafts))
+    return destination.folder / png.name
