@@ -26,11 +26,13 @@ def wire_hosts(nodes: Nodes, plan: Plan, facts: dict[int, Facts], preferred: str
 
     address, port, problems = _find_meeting_point(nodes, leader, followers, candidates)
     routes, errors = in_parallel(lambda index: _attach(nodes, index, address), followers)
-    own = Attachment(address, facts[leader].addresses[address])
+    own = Attachment(address, named[address])
     if routes:
         own = dataclasses.replace(_attach(nodes, leader, next(iter(routes.values())).address), address=address)
     attachments = {leader: own, **routes}
     problems += [(index, str(error)) for index, error in errors.items() if index not in dict(problems)]
+    if routes and not problems and (plan.shapes or plan.interface or plan.subnet):
+        problems += _detours(nodes, plan, attachments, leader)
 
     def check(index: int) -> str | None:
         if attachments[index].interface != LOOPBACK:
@@ -75,6 +77,22 @@ def _try_address(
     port = nodes[leader].call("open_beacon", address=address, token=token)
     answers, errors = in_parallel(lambda i: nodes[i].call("reach", address=address, port=port, token=token), followers)
     return address, port, [(index, why) for index, why in {**answers, **errors}.items() if why]
+
+
+def _detours(nodes: Nodes, plan: Plan, attachments: dict[int, Attachment], leader: int) -> list[tuple[int, str]]:
+    """Find the nodes whose traffic would miss the cap, or the interface that was chosen."""
+
+    def find(index: int) -> str | None:
+        peers = [attachment.address for other, attachment in attachments.items() if other != index]
+        # The other nodes may have other names for their interfaces.
+        interface = plan.interface if plan.interface and index == leader else attachments[index].interface
+        why: str | None = nodes[index].call(
+            "detour", interface=interface, peers=peers, chosen=plan.interface, subnet=plan.subnet
+        )
+        return why
+
+    found, errors = in_parallel(find, [index for index, own in attachments.items() if own.interface != LOOPBACK])
+    return [(index, str(why)) for index, why in {**found, **errors}.items() if why]
 
 
 def _attach(nodes: Nodes, index: int, peer: str) -> Attachment:

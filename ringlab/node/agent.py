@@ -55,6 +55,7 @@ class Requests(DataRequests, HealthRequests, JobRequests):
     find_program = staticmethod(survey.find_program)
     prepare_work_dir = staticmethod(folders.prepare_work_dir)
     reach = staticmethod(network.reach)
+    detour = staticmethod(network.detour)
     repair = staticmethod(repair)
 
     def has_file(self, path: str) -> bool:

@@ -12,6 +12,7 @@ import socket
 import struct
 import sys
 import threading
+from typing import Any
 
 from .errors import NodeError
 from .tools import read_text, run_tool
@@ -71,6 +72,39 @@ def route_to(peer: str) -> tuple[str, str]:
     with contextlib.suppress(ValueError, LookupError):
         return json.loads(run_tool(["ip", "-json", "route", "get", peer]).stdout)[0]["dev"], source
     return addresses().get(source, LOOPBACK), source
+
+
+def detour(interface: str, peers: list[str], chosen: str | None, subnet: str | None) -> str | None:
+    """Say so if traffic to a peer would not leave by `interface`, or by the one that was chosen if it leads there too.
+
+    The routing table decides that, whichever address a program listens on. A rule may route by the source as well, so
+    connections that this node opens and those that it accepts are both looked up.
+    """
+    named = addresses()
+    allowed = [named[address] for address in candidates(named, chosen, subnet, None)]
+    if interface not in allowed:
+        interface = next((name for name in allowed if any(_leads_to(name, peer) for peer in peers[:1])), interface)
+    sources = ["", *[f"from {address}" for address, name in named.items() if name == interface][:1]]
+    for route in _routes([f"route get {peer} {source}" for peer in peers for source in sources]):
+        if route.get("dev", interface) not in (interface, LOOPBACK):
+            return (
+                f"its routes send traffic to {route['dst']} by {route['dev']}, and not by {interface}.\n"
+                f"Use network.interface={route['dev']}, or give {interface} a subnet of its own or the route with "
+                "the lowest metric."
+            )
+    return None
+
+
+def _leads_to(interface: str, peer: str) -> bool:
+    return any(route["dst"] != "default" for route in _routes([f"route show match {peer} dev {interface}"]))
+
+
+def _routes(lookups: list[str]) -> list[dict[str, Any]]:
+    found = []
+    for line in run_tool(["ip", "-json", "-force", "-batch", "-"], stdin="\n".join(lookups) + "\n").stdout.splitlines():
+        with contextlib.suppress(ValueError):
+            found += json.loads(line)
+    return found
 
 
 def line_rate_bps(interface: str) -> int | None:
