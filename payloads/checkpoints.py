@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import random
+import uuid
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from .devices import say
+
 FORMAT = 1
 
 _KEPT = 2
+_READ_BYTES = 1 << 20
 
 
 def checkpoint_dir() -> Path | None:
@@ -28,7 +33,7 @@ def _writes() -> bool:
     ) == 0
 
 
-def _write(path: Path, content: object) -> None:
+def write(path: Path, content: object) -> None:
     partial = path.with_name(f".{path.name}.partial")
     with partial.open("wb") as file:
         torch.save(content, file)
@@ -51,13 +56,14 @@ def set_random_state(state: dict[str, Any], device: torch.device) -> None:
 
 def save(folder: Path, step: int, shared: dict[str, Any], own: dict[str, Any] | None, device: torch.device) -> None:
     """Every rank calls this. `shared` is what all of them hold, and `own` anything large that is this rank's alone."""
-    stem = f"step-{step:09}"
+    stem, ids = f"step-{step:09}", [uuid.uuid4().hex]  # A step may be saved twice, and the id tells the files apart.
+    dist.broadcast_object_list(ids)
     if own:
-        _write(folder / f"{stem}.rank{dist.get_rank()}", own)
+        write(folder / f"{stem}.rank{dist.get_rank()}", {"id": ids[0], **own})
     randoms: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(randoms, random_state(device))
     if _writes():
-        _write(folder / f"{stem}.pt", {"format": FORMAT, "step": step, "random": randoms, **shared})
+        write(folder / f"{stem}.pt", {"format": FORMAT, "id": ids[0], "step": step, "random": randoms, **shared})
     dist.barrier()  # No node drops an older checkpoint before all have this one.
     if _writes():
         kept = {path.stem for path in [p for p in sorted(folder.glob("step-*.pt")) if p.stem <= stem][-_KEPT:]}
@@ -66,24 +72,40 @@ def save(folder: Path, step: int, shared: dict[str, Any], own: dict[str, Any] | 
             path.unlink(missing_ok=True)
 
 
-def _read(path: Path) -> Any:
-    with contextlib.suppress(Exception):  # A damaged file raises all sorts.
-        return torch.load(path, map_location="cpu", weights_only=True)
-    return None
+def read(path: Path) -> Any:
+    """torch.save writes a zip file with a CRC for each tensor, and torch.load checks none of them."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                if member.CRC:  # torch can be told to leave them out.
+                    with archive.open(member) as file:
+                        while file.read(_READ_BYTES):
+                            pass
+    return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def load_latest(folder: Path, before_step: int) -> tuple[dict[str, Any], dict[str, Any] | None] | None:
-    """Return the latest earlier checkpoint that every rank can read, and any part of it that is this rank's own."""
-    earlier = (path.name for path in folder.glob("step-*.pt") if path.stem < f"step-{before_step:09}")
-    names = [sorted(earlier, reverse=True)]
+def _read_parts(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None] | None:
+    own_path = path.with_suffix(f".rank{dist.get_rank()}")
+    try:
+        shared, own = read(path), read(own_path) if own_path.exists() else None
+        return shared, own if own and own.pop("id", None) == shared.get("id") else None
+    except Exception:  # A damaged file raises all sorts.
+        return None
+
+
+def intact(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Any] | None]]:
+    """Yield each checkpoint that every rank can read, latest first, with any part of it that is this rank's own."""
+    names = [sorted((path.name for path in folder.glob("step-*.pt")), reverse=True)]
     dist.broadcast_object_list(names)
     for name in names[0]:
-        content, readable = _read(folder / name), [False] * dist.get_world_size()
-        dist.all_gather_object(readable, content is not None)
-        if all(readable):
-            if content["format"] > FORMAT:
-                raise SystemExit(f"{name} has format {content['format']}, and this trainer reads up to {FORMAT}")
-            return content, _read((folder / name).with_suffix(f".rank{dist.get_rank()}"))
-        if dist.get_rank() == 0:
-            print(f"{name} is damaged, so it is passed over", flush=True)
-    return None
+        parts = _read_parts(folder / name)
+        ids: list[Any] = [None] * dist.get_world_size()
+        dist.all_gather_object(ids, parts[0].get("id", "") if parts else None)
+        if not parts or None in ids:
+            say(f"{name} is damaged, so it is passed over")
+        elif len(set(ids)) > 1:
+            say(f"the nodes hold different saves as {name}, so it is passed over")
+        elif parts[0]["format"] > FORMAT:
+            raise SystemExit(f"{name} has format {parts[0]['format']}, and this trainer reads up to {FORMAT}")
+        else:
+            yield parts

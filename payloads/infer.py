@@ -7,6 +7,7 @@ import datetime
 import json
 import os
 import time
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,17 +17,18 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from .checkpoints import checkpoint_dir
-from .datasets.order import Split, already_batched
+from . import checkpoints
+from .datasets.order import Split, already_batched, checksum
 from .devices import join, say
 from .learner import HALF_TYPES, autocast
-from .ledger import COLUMNS, Ledger, Row, as_csv, read_results, read_suspects
+from .ledger import COLUMNS, Ledger, Row, as_csv, read_results, read_suspects, seal
 from .models import build_model
 from .models.gpt import Shape
 from .options import add_shared_options, open_data
 
 # Ranks meet only at the end, and over days they drift far apart.
 _PATIENCE = datetime.timedelta(days=7)
+_CHECKED_AT_ONCE = 256
 
 
 def share_out(todo: list[int], suspects: set[int], batch_size: int) -> list[list[int]]:
@@ -36,11 +38,46 @@ def share_out(todo: list[int], suspects: set[int], batch_size: int) -> list[list
     return batches + [rest[start : start + batch_size] for start in range(0, len(rest), batch_size)]
 
 
+def still_valid(rows: list[Row], test: Split, weights: int) -> dict[int, Row]:
+    """Keep the answers that these weights gave to samples that are unchanged, under the positions they have now."""
+    named = {_as_text(test.name_of(position)): position for position in range(len(test))} if rows else {}
+    places = ((named.get(str(row[4])) if row[4] else int(str(row[0])), row) for row in rows)
+    placed = [(position, row) for position, row in places if position is not None and position < len(test)]
+    valid: dict[int, Row] = {}
+    for start in range(0, len(placed), _CHECKED_AT_ONCE):
+        part = placed[start : start + _CHECKED_AT_ONCE]
+        for (position, row), (label, sample) in zip(part, test.marks([position for position, _ in part])):
+            if str(label) == row[3] and list(row[len(COLUMNS) :]) in ([], [seal(row, weights, sample)]):
+                valid[position] = (position, *row[1 : len(COLUMNS)])
+    return valid
+
+
+def _earlier_answers(folder: Path, test: Split, weights: int) -> dict[int, Row]:
+    """The ranks share the checking, since it reads each sample again."""
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    found = [read_results(folder) if rank == 0 else []]
+    dist.broadcast_object_list(found)
+    shares: list[Any] = [None] * ranks
+    dist.all_gather_object(shares, still_valid(found[0][rank::ranks], test, weights))
+    valid = {position: row for share in shares for position, row in share.items()}
+    if stale := len(found[0]) - len(valid):
+        say(f"{stale:,} earlier answers are not used, since their samples or the weights have changed")
+    return valid
+
+
+def _load_weights(model: nn.Module, path: Path) -> None:
+    try:
+        model.load_state_dict(checkpoints.read(path))
+    except zipfile.BadZipFile as error:
+        raise SystemExit(f"the file of weights is damaged: {error}. Name another with infer.weights.") from error
+
+
 class Classifier:
     def __init__(
-        self, model: nn.Module, test: Split, options: argparse.Namespace, device: torch.device, ledger: Ledger
+        self, model: nn.Module, weights: int, test: Split, options: argparse.Namespace, ledger: Ledger
     ) -> None:
-        self._model, self._test, self._options, self._device, self._ledger = model, test, options, device, ledger
+        self._model, self._weights, self._test, self._options, self._ledger = model, weights, test, options, ledger
+        self._device = next(model.parameters()).device
         self.rows: dict[int, Row] = {}
 
     def _classify(self, positions: list[int], batches: Iterator[tuple[Tensor, Tensor]]) -> None:
@@ -54,7 +91,8 @@ class Classifier:
             (p, answer, f"{sure:.6f}", label, _as_text(self._test.name_of(p)))
             for p, answer, sure, label in zip(*columns)
         ]
-        self._ledger.add(rows)
+        marks = self._test.marks(positions, (inputs, labels))
+        self._ledger.add([(*row, seal(row, self._weights, sample)) for row, (_, sample) in zip(rows, marks)])
         self.rows.update(zip(positions, rows))
 
     def _load(self, batches: list[list[int]], workers: int) -> Iterator[tuple[Tensor, Tensor]]:
@@ -97,7 +135,7 @@ def main() -> None:
     parser.add_argument("--skip", type=int, action="append", default=[])
     options = parser.parse_args()
     outputs = Path(os.environ.get("RINGLAB_OUTPUT_DIR", "."))
-    device, folder = join(options.device, _PATIENCE), checkpoint_dir() or outputs
+    device, folder = join(options.device, _PATIENCE), checkpoints.checkpoint_dir() or outputs
     (_, test), real = open_data(options)
     wanted = range(options.start, min(len(test), options.samples or len(test)))
     if not wanted:
@@ -105,10 +143,11 @@ def main() -> None:
     torch.manual_seed(options.seed)
     model = build_model(options.model, test.classes, Shape())
     if options.weights:
-        model.load_state_dict(torch.load(options.weights, map_location="cpu", weights_only=True))
+        _load_weights(model, options.weights)
+    weights = checksum(*model.state_dict().values())
 
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    earlier = read_results(folder) if rank == 0 else {}
+    earlier = _earlier_answers(folder, test, weights)
     agreed: list[Any] = [sorted(set(wanted).difference(earlier, options.skip)), read_suspects(folder)]
     dist.broadcast_object_list(agreed)
     batches = share_out(agreed[0], agreed[1], options.batch_size)
@@ -117,7 +156,7 @@ def main() -> None:
         f"{options.model}: inferring for {steps:,} steps, {len(agreed[0]):,} samples after {len(earlier):,} done{label}"
     )
     ledger = Ledger(folder, outputs, rank)
-    classifier = Classifier(model.to(device).eval(), test, options, device, ledger)
+    classifier = Classifier(model.to(device).eval(), weights, test, options, ledger)
     classifier.run(batches[rank::ranks], agreed[1])
     ledger.close()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import hashlib
 import io
 import json
 import os
@@ -24,14 +25,20 @@ def as_csv(rows: Iterable[Row]) -> bytes:
 
 
 def _lines(paths: Iterable[Path]) -> Iterable[str]:
-    """A crash may have cut a file's last line short."""
+    """A crash may have cut a file's last line short, or left zeros in it."""
     for path in sorted(paths):
-        yield from path.read_text(errors="surrogateescape").split("\n")[:-1]
+        yield from (line for line in path.read_text(errors="surrogateescape").split("\n")[:-1] if "\0" not in line)
 
 
-def read_results(folder: Path) -> dict[int, Row]:
-    rows = (row for row in csv.reader(_lines(folder.glob("results-*.csv"))) if len(row) == len(COLUMNS))
-    return {int(row[0]): row for row in rows if row[0].isdecimal()}
+def seal(row: Row, weights: int, sample: int) -> str:
+    """Tie an answer to the checksums of the weights and of the sample that gave it, wherever that sample now is."""
+    return hashlib.sha256(" ".join(map(str, (weights, sample, *row[1:4]))).encode(errors="replace")).hexdigest()[:16]
+
+
+def read_results(folder: Path) -> list[Row]:
+    """Each row has COLUMNS and then its seal, which early files lack."""
+    rows = (next(csv.reader([line])) for line in _lines(folder.glob("results-*.csv")))
+    return [row for row in rows if len(row) in (len(COLUMNS), len(COLUMNS) + 1) and row[0].isdecimal()]
 
 
 def read_suspects(folder: Path) -> set[int]:

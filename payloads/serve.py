@@ -50,7 +50,8 @@ def main() -> None:
     try:
         with socket.create_server((address, 0), backlog=socket.SOMAXCONN) as listener:
             about = {"address": address, "port": listener.getsockname()[1], "real": bool(options.data_path)}
-            store.set(str(rank), json.dumps({**about, "splits": [[len(s), s.classes, s.noun] for s in data]}))
+            splits = [[len(split), split.classes, split.noun, split.identity()] for split in data]
+            store.set(str(rank), json.dumps({**about, "splits": splits}))
             print(
                 f"serving {len(data[0]):,} {data[0].noun}" + " (synthetic data)" * (not options.data_path), flush=True
             )

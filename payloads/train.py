@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import math
 import os
@@ -63,20 +64,43 @@ class Training:
 
     def _resume(self) -> int:
         """Return the number of steps that the latest checkpoint holds."""
-        if not (self._folder and (found := checkpoints.load_latest(self._folder, self._steps))):
-            return 0
-        saved, own = found
-        # With another global batch, it goes on from as many samples. The last step is always taken, to end with a test.
-        done = min(int(saved["step"] * saved["samples_per_step"] // self._samples_per_step), self._steps - 1)
+        for saved, own in checkpoints.intact(self._folder) if self._folder else ():
+            # With another global batch, it goes on from as many samples.
+            done = int(saved["step"] * saved["samples_per_step"] // self._samples_per_step)
+            if min(done, saved["step"]) < self._steps:
+                return self._restore(saved, own, min(done, self._steps - 1))  # The last step ends with a test.
+            say(f"the checkpoint after step {saved['step']:,} leaves no step to take, so it is passed over")
+        if self._folder and any(self._folder.glob("step-*.pt")):
+            say("no checkpoint can be used, so training starts from the beginning")
+        return 0
+
+    @functools.cached_property
+    def _origin(self) -> dict[str, Any]:
+        """What a checkpoint follows from. Early ones do not have these keys."""
+        options = self._options
+        return {
+            "data": self._training.identity(),
+            "order": [len(self._training), options.seed, options.augment],
+            "compression": [options.compress, options.powersgd_rank],
+        }
+
+    def _restore(self, saved: dict[str, Any], own: dict[str, Any] | None, done: int) -> int:
+        changed = {key for key, value in self._origin.items() if saved.get(key, value) != value}
+        if "data" in changed:
+            raise DataError(
+                f"the checkpoint after step {saved['step']:,} was trained on other data. "
+                "Put that data back and resume, or start anew with: orchestrate rerun"
+            )
         same_ranks, has_own = len(saved["random"]) == dist.get_world_size(), [False] * dist.get_world_size()
-        dist.all_gather_object(has_own, own is not None)
+        dist.all_gather_object(has_own, own is not None and "compression" not in changed)
         inputs = self._training.__getitems__([(index, 0) for index in range(self._options.batch_size)])[0]
         self._learner.restore(saved, own if same_ranks and all(has_own) else None, inputs)
         self._losses = array("d", [*saved["losses"].tolist(), *[math.nan] * done][:done])
         self._random = saved["random"][dist.get_rank()] if same_ranks else None
         os.environ["RINGLAB_STEPS_DONE"] = str(done)
         exact = same_ranks and done == saved["step"] and (all(has_own) or self._options.compress != "powersgd")
-        say(f"going on after step {done:,}" + ", though not exactly as the run would have" * (not exact))
+        caveat = "" if exact and not changed else ", though not exactly as the run would have"
+        say(f"going on after step {done:,}{caveat}")
         return done
 
     def _save(self, step: int) -> None:
@@ -85,6 +109,7 @@ class Training:
             losses = [self._losses]
             dist.broadcast_object_list(losses)  # Every node's copy is to hold rank 0's.
             shared = {
+                **self._origin,
                 "samples_per_step": self._samples_per_step,
                 "losses": torch.tensor(losses[0], dtype=torch.float64),
             }
@@ -220,7 +245,7 @@ def main() -> None:
         }
         (outputs / "results.json").write_text(json.dumps(results, indent=2) + "\n")
         if options.save_model and not options.rehearse:
-            torch.save(model.state_dict(), outputs / "model.pt")
+            checkpoints.write(outputs / "model.pt", model.state_dict())
     dist.destroy_process_group()
     if len(set(digests)) > 1:
         sys.exit("the ranks ended with different weights")

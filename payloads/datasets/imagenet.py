@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import random
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,12 +30,22 @@ class ImageFiles(Split):
     names: np.ndarray  # One array and not a list, whose reference counts would make each worker copy it.
     labels: Tensor
     classes: int
+    class_names: list[str]
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def name_of(self, index: int) -> str:
         return os.fsdecode(self.names[index])
+
+    def identity(self) -> int:
+        """Only the meaning of the labels, so that an image that broke a run can be mended or removed."""
+        return zlib.crc32(os.fsencode("/".join(self.class_names)))
+
+    def marks(self, indices: list[int], batch: tuple[Tensor, Tensor] | None = None) -> list[tuple[int, int]]:
+        """Those of the files, which spares decoding them."""
+        contents = ((self.folder / self.name_of(index)).read_bytes() for index in indices)
+        return list(zip(self.labels[indices].tolist(), map(zlib.crc32, contents)))
 
     def __getitems__(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
         pixels = np.stack([_read(self.folder / os.fsdecode(self.names[index]), chance) for index, chance in draws])
@@ -74,7 +85,7 @@ def _split(folder: Path, classes: list[str]) -> ImageFiles:
     ]
     names, labels = np.array([name for name, _ in found]), torch.tensor([label for _, label in found])
     # A subset keeps the usual model, so that its gradients are the usual size.
-    return ImageFiles(folder, names, labels, max(CLASSES, len(classes)))
+    return ImageFiles(folder, names, labels, max(CLASSES, len(classes)), classes)
 
 
 def load_imagenet(path: Path) -> tuple[Split, Split]:

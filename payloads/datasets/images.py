@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .order import Draw, Split
+from .order import Draw, Split, checksum
 
 _MAX_SHIFT = 4
 _SHIFTS = 2 * _MAX_SHIFT + 1
@@ -24,6 +24,9 @@ class Images(Split):
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def identity(self) -> int:
+        return checksum(self.pixels, self.labels)
 
     def __getitems__(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
         indices = torch.tensor([index for index, _ in draws])

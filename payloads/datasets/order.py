@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -34,6 +35,22 @@ class Split(Dataset[tuple[Tensor, Tensor]], ABC):
     def name_of(self, index: int) -> str:
         """Say where a sample comes from, if there is more to say than its position."""
         return ""
+
+    @abstractmethod
+    def identity(self) -> int:
+        """Return a checksum of what must stay the same for training to go on from a checkpoint."""
+
+    def marks(self, indices: list[int], batch: tuple[Tensor, Tensor] | None = None) -> list[tuple[int, int]]:
+        """Return each sample's label, and a checksum of its content. `batch` is those samples, if they are at hand."""
+        inputs, labels = batch or self.__getitems__([(index, 0) for index in indices])
+        return list(zip(labels.tolist(), map(checksum, inputs)))
+
+
+def checksum(*tensors: Tensor) -> int:
+    value = 0
+    for tensor in tensors:
+        value = zlib.crc32(tensor.contiguous().numpy().data, value)
+    return value
 
 
 def already_batched(batch: object) -> object:

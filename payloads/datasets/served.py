@@ -52,11 +52,14 @@ def directory(role: str, holds: bool) -> TCPStore:
 class ServedSplit(Split):
     def __init__(self, server: dict[str, Any], part: int) -> None:
         self._address, self._part = (server["address"], server["port"]), part
-        self._length, self.classes, self.noun = server["splits"][part]
+        self._length, self.classes, self.noun, self._identity = server["splits"][part]
         self._peers: dict[int, socket.socket] = {}  # By pid, since each of a loader's workers needs its own.
 
     def __len__(self) -> int:
         return int(self._length)
+
+    def identity(self) -> int:
+        return int(self._identity)
 
     def __getitems__(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
         if os.getpid() not in self._peers:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .order import DataError, Draw, Split
+from .order import DataError, Draw, Split, checksum
 
 MAX_BYTES = 1 << 30
 
@@ -30,6 +30,9 @@ class Windows(Split):
 
     def __len__(self) -> int:
         return max(0, math.ceil((len(self.symbols) - self.context) / self.stride))
+
+    def identity(self) -> int:
+        return checksum(self.symbols)
 
     def __getitems__(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
         starts = torch.tensor([index * self.stride for index, _ in draws])

@@ -58,6 +58,7 @@ def planned_record(plan: Plan, secrets: Sequence[str]) -> Record:
         "kept_warm": False,
         "data": None if not plan.training else "synthetic" if plan.synthetic else "real",
         "workload": _workload(plan),
+        "fitted": list(plan.fitted),
         "replay": _replay(plan),
         "bandwidth": {
             "requested_bps": plan.rate_bps,

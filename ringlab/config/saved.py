@@ -9,7 +9,7 @@ from ringlab.config.compose import compose
 from ringlab.config.groups import GROUPS
 from ringlab.config.keys import drop_outranked, leaves, settings_from
 from ringlab.config.overrides import Override, parse_override, without_interpolation
-from ringlab.config.schema import Composed
+from ringlab.config.schema import Composed, TrainSettings
 from ringlab.errors import Refusal
 
 
@@ -31,7 +31,15 @@ def restore(saved: dict[str, Any], arguments: Sequence[str], workdir: Path, comm
     )
     settings.command = list(command) or settings.command
     drop_outranked(settings, [leaf.key for leaf in typed])
+    _replace_length(settings.train, saved.get("train", {}), {leaf.key for leaf in typed if leaf.value is not None})
     return Composed(settings, choices, tuple(leaf.key for leaf in typed))
+
+
+def _replace_length(train: TrainSettings, saved: dict[str, Any], typed: set[str]) -> None:
+    """A run ends at train.steps or train.epochs, whichever is first, so the old length would cut a new one short."""
+    for new, old in (("steps", "epochs"), ("epochs", "steps")):
+        if f"train.{new}" in typed and f"train.{old}" not in typed and not saved.get(new):
+            setattr(train, old, None)
 
 
 def _as_text(value: Any) -> Any:

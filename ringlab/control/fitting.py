@@ -69,7 +69,23 @@ def assume_hardware(plan: Plan) -> Plan:
 def _with_device(plan: Plan, device: str, nproc: int) -> Plan:
     roles = tuple(dataclasses.replace(role, nproc=role.nproc or nproc) for role in plan.roles)
     plan = dataclasses.replace(plan, device=device, roles=roles)
-    return _fit_training(plan, plan.training) if plan.training else plan
+    if not plan.training:
+        return plan
+    fitted = _fit_training(plan, plan.training)
+    filled = _open_keys(plan) - _open_keys(fitted)
+    return dataclasses.replace(fitted, fitted=tuple(sorted(filled.union(plan.fitted))))
+
+
+def _open_keys(plan: Plan) -> set[str]:
+    assert plan.training
+    sections = {"train": plan.training.train, "infer": plan.training.infer}
+    return {
+        f"{section}.{name}"
+        for section, settings in sections.items()
+        if settings
+        for name, value in vars(settings).items()
+        if value is None
+    }
 
 
 def _fit_training(plan: Plan, training: Training) -> Plan:
@@ -89,10 +105,9 @@ def _fit_training(plan: Plan, training: Training) -> Plan:
             f"On CPUs, hardware={hardware.name} shortened this run to {', '.join(cuts)}. "
             "Set train.steps or train.epochs to choose its length."
         )
-    _fill_defaults(train, training, plan, shortened=bool(cuts))
-    return dataclasses.replace(
-        plan, training=dataclasses.replace(training, train=train, shortened=bool(cuts) or training.shortened)
-    )
+    shortened = bool(cuts) or training.shortened
+    _fill_defaults(train, training, plan, shortened)
+    return dataclasses.replace(plan, training=dataclasses.replace(training, train=train, shortened=shortened))
 
 
 def _fit_inference(plan: Plan, training: Training, train: TrainSettings) -> tuple[Training, Plan]:
@@ -110,13 +125,17 @@ def _fit_inference(plan: Plan, training: Training, train: TrainSettings) -> tupl
     return dataclasses.replace(training, infer=infer), plan
 
 
+def default_lr(model_lr: float, optimizer: str, global_batch: int) -> float:
+    return model_lr * (global_batch / 256 if optimizer == "sgd" else 1)
+
+
 def _fill_defaults(train: TrainSettings, training: Training, plan: Plan, shortened: bool) -> None:
     if not (train.steps or train.epochs):
         train.steps, train.epochs = plan.data.steps, None if plan.data.steps else plan.data.epochs
     train.batch_size = train.batch_size or training.model.batch_size or plan.data.batch_size
     if train.lr is None:
         global_batch = train.batch_size * train.accumulate * len(plan.main.nodes) * (plan.main.nproc or 1)
-        train.lr = training.model.lr * (global_batch / 256 if training.model.optimizer == "sgd" else 1)
+        train.lr = default_lr(training.model.lr, training.model.optimizer, global_batch)
     if train.weight_decay is None:
         train.weight_decay = training.model.weight_decay
     if train.workers is None:
@@ -131,6 +150,8 @@ def fit_data(plan: Plan, found: Found) -> Plan:
     """On this machine alone, train on synthetic data if the real set is not there at all."""
     data = plan.data
     if not (any(role.payload for role in plan.roles) and found.absent and plan.cluster.kind == "local"):
+        return plan
+    if plan.resumes or plan.rerun_of:  # These need the data that the earlier run had, and preflight says so.
         return plan
     plan = plan.noting(f"{data.name} is not in {data.root}, so this run uses SYNTHETIC data. {how_to_get(data)}")
     synthetic = DataSettings("synthetic", data.root, layout=data.layout, like=data.layout, batch_size=data.batch_size)

@@ -8,9 +8,10 @@ from ringlab.plan import Plan
 from ringlab.roles import Role
 from ringlab.workloads import Training
 
-_TEXT = "input.txt"
+TEXT = "input.txt"
+WEIGHTS = "weights.pt"
+
 _STEP = "step.json"
-_WEIGHTS = "weights.pt"
 
 
 def shipped_inputs(plan: Plan) -> dict[str, str | bytes]:
@@ -18,7 +19,7 @@ def shipped_inputs(plan: Plan) -> dict[str, str | bytes]:
     if plan.replay:
         return {_STEP: json.dumps(dataclasses.asdict(plan.replay.step)).encode()}
     weights = plan.training and plan.training.infer and plan.training.infer.weights
-    files = {_TEXT: plan.training and plan.data.file, _WEIGHTS: weights}
+    files = {TEXT: plan.training and plan.data.file, WEIGHTS: weights}
     return {name: path for name, path in files.items() if isinstance(path, str)}
 
 
@@ -69,10 +70,10 @@ def _training(plan: Plan, training: Training) -> dict[str, object]:
 def _inference(training: Training) -> dict[str, object]:
     assert training.infer
     shared = {name: getattr(training.train, name) for name in ("batch_size", "workers", "precision", "seed")}
-    return {**shared, **dataclasses.asdict(training.infer), "weights": training.infer.weights and _WEIGHTS}
+    return {**shared, **dataclasses.asdict(training.infer), "weights": training.infer.weights and WEIGHTS}
 
 
 def _data_paths(plan: Plan, data_path: str | None) -> list[str]:
     if not data_path:
-        return [_TEXT] if plan.data.file else []
+        return [TEXT] if plan.data.file else []
     return [os.path.join(data_path, name) for name in plan.data.files] if plan.data.layout == "text" else [data_path]

@@ -8,15 +8,34 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ringlab.archive.folder import RunFolder
-from ringlab.archive.reading import checkpoint_folders, main_role, read_config
+from ringlab.archive.reading import main_role, read_config
 from ringlab.archive.sources import kept_sources
 from ringlab.config.saved import restore
+from ringlab.config.schema import Composed
 from ringlab.errors import Refusal
-from ringlab.node.transfer import file_digest, safe_path
-from ringlab.places import on_controller
+from ringlab.node.transfer import safe_path
 from ringlab.plan import Plan, make_plan
 from ringlab.report.summary import some
+from ringlab.studies.changes import changed_code, changed_inputs, digest, folders_of
+from ringlab.studies.refitting import Refit, fitted_keys, reopen
+from ringlab.studies.resuming import resuming
 from ringlab.studies.secrets import refill_secrets
+
+
+def compose_again(
+    run: RunFolder, overrides: Sequence[str], command: Sequence[str], resumes: bool
+) -> tuple[Composed, Refit]:
+    record, config = run.read(), read_config(run)
+    config["archive_dir"] = str(run.path.parent)
+    for role in record["roles"]:  # There a script's path is relative to the code.
+        own = config.get("roles", {}).get(role["name"], {})
+        holder = own if own.get("command") else config if role is main_role(record) else {}
+        holder["command"] = holder.get("command") and role["command"]
+    config["trace"] = str(run.path) if record.get("replay") else None
+    composed = restore(config, overrides, folders_of(run)[0], command)
+    refill_secrets(composed.settings)
+    shortened = bool((record["workload"] or {}).get("shortened"))
+    return composed, reopen(composed, fitted_keys(run, record, config), shortened, resumes)
 
 
 @contextlib.contextmanager
@@ -24,90 +43,33 @@ def plan_again(
     run: RunFolder, overrides: Sequence[str], command: Sequence[str], resumes: bool = False
 ) -> Iterator[Plan]:
     """A run that `resumes` takes the code as it is now, since that may have been mended."""
-    record, config, provenance = run.read(), read_config(run), run.read_json("provenance.json")
-    workdir = Path(provenance["workdir"]) if os.path.isdir(provenance["workdir"]) else Path.cwd()
-    source = Path(provenance.get("code_dir") or workdir)
-    config["archive_dir"] = str(run.path.parent)
-    for role in record["roles"]:  # There a script's path is relative to the code.
-        own = config.get("roles", {}).get(role["name"], {})
-        holder = own if own.get("command") else config if role is main_role(record) else {}
-        holder["command"] = holder.get("command") and role["command"]
-    config["trace"] = str(run.path) if record.get("replay") else None
-    composed = restore(config, overrides, workdir, command)
-    refill_secrets(composed.settings)
+    composed, refit = compose_again(run, overrides, command, resumes)
+    config, (workdir, source) = read_config(run), folders_of(run)
     has_code = config["command"] or any(role["command"] for role in config.get("roles", {}).values())
     with tempfile.TemporaryDirectory() as scratch:
-        code_dir = Path(scratch).resolve() if has_code else None
-        if not code_dir:
-            notes = _changed_input(run, composed.settings.data.file, workdir)
-        elif resumes and source.is_dir() and provenance.get("code_dir"):
-            edited = [
-                name
-                for name, digest in run.read_json("code.json").items()
-                if _digest(source / name) not in (digest, None)
-            ]
-            code_dir, notes = (
-                source,
-                [f"These have changed since, and are used as they are now: {some(edited)}."] * bool(edited),
-            )
+        code_dir, notes = None, []
+        if has_code and resumes and source.is_dir() and run.read_json("provenance.json").get("code_dir"):
+            code_dir = source
+            if edited := changed_code(run, source):
+                notes.append(f"These have changed since, and are used as they are now: {some(edited)}.")
+        elif has_code:
+            code_dir = Path(scratch).resolve()
+            notes += _rebuild_code(run, source, code_dir)
+        plan = refit.applied_to(make_plan(composed, workdir, code_dir=code_dir))
+        if resumes:
+            yield resuming(plan, run).noting(*notes)
         else:
-            notes = _rebuild_code(run, source, code_dir)
-        plan = make_plan(composed, workdir, code_dir=code_dir)
-        if (record["workload"] or {}).get("shortened") and plan.training and "train.steps" not in composed.overridden:
-            plan = dataclasses.replace(plan, training=dataclasses.replace(plan.training, shortened=True))
-        yield (
-            resuming(plan, run).noting(*notes)
-            if resumes
-            else dataclasses.replace(plan, rerun_of=run.id).noting(f"This repeats {run.id}.", *notes)
-        )
-
-
-def resuming(plan: Plan, run: RunFolder) -> Plan:
-    """A resumed run that never started has no checkpoints, and stands for the one before it."""
-    holder, record = run, run.read()
-    while not checkpoint_folders(holder, record) and (earlier := record.get("resume_of")):
-        if not (run.path.parent / earlier / "run.json").exists():
-            break
-        holder = RunFolder(run.path.parent / earlier)
-        record = holder.read()
-    if not checkpoint_folders(holder, record):
-        if run.read()["uncollected"]:
-            raise Refusal(
-                f"any checkpoint of {run.id} is on a node that cannot be reached.\n"
-                "Resume it when that is back, or start from the beginning with: orchestrate rerun"
-            )
-        return dataclasses.replace(plan, resumes=str(run.path)).noting(
-            f"{run.id} left no checkpoint, so this starts from the beginning."
-        )
-    was = record["workload"] or {}
-    now = plan.training and [plan.training.model.name, plan.training.shape, plan.training.model.optimizer]
-    if now and now != [was.get(key) for key in ("model", "shape", "optimizer")]:
-        raise Refusal(
-            f"the checkpoints of {holder.id} are of another model or optimiser.\nStart anew with: orchestrate rerun"
-        )
-    return dataclasses.replace(plan, resumes=str(holder.path)).noting(
-        f"This goes on from the checkpoints of {holder.id}."
-    )
-
-
-def _digest(path: Path) -> str | None:
-    with contextlib.suppress(OSError):
-        return file_digest(path)
-    return None
-
-
-def _changed_input(run: RunFolder, file: str | None, workdir: Path) -> list[str]:
-    changed = file and _digest(Path(on_controller(file, workdir))) not in run.read_json("code.json").values()
-    return [f"{file} has CHANGED since that run."] if changed else []
+            notes += [f"{file} has CHANGED since that run." for file in changed_inputs(run, workdir, composed.settings)]
+            yield dataclasses.replace(plan, rerun_of=run.id).noting(f"This repeats {run.id}.", *notes)
 
 
 def _rebuild_code(run: RunFolder, source: Path, target: Path) -> list[str]:
     """Scripts come from the archive. Any other file can only come from where it was."""
     kept, edited, changed = kept_sources(run), [], []
-    for name, digest in run.read_json("code.json").items():
+    for name, was in run.read_json("code.json").items():
         if os.path.isabs(name) or ".." in name.split("/"):
             raise Refusal(f"{run.path / 'code.json'} is damaged: it names {name!r}.")
-        path, same = safe_path(target, name), _digest(source / name) == digest
+        path, same = safe_path(target, name), digest(source / name) == was
         if name in kept:
             path.write_bytes(kept[name][0])
             path.chmod(kept[name][1])

@@ -1,6 +1,7 @@
 """Plans a sweep, or takes one up again, and works out which of its runs are missing."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from ringlab.archive.folder import Record, RunFolder, check_writable
 from ringlab.archive.redaction import redact_arguments, redact_config
 from ringlab.archive.sweeps import SweepFolder, create_sweep
 from ringlab.clusters.kinds import with_nodes_found
+from ringlab.config.groups import config_files
 from ringlab.config.overrides import parse_override
 from ringlab.config.saved import restore
 from ringlab.config.schema import Composed
@@ -18,10 +20,17 @@ from ringlab.control.preflight import preflight
 from ringlab.control.session import Session
 from ringlab.errors import Refusal
 from ringlab.plan import Plan, make_plan
+from ringlab.studies.changes import changed_code, changed_inputs, digest, folders_of
 from ringlab.studies.request import Request
+from ringlab.studies.rerun import compose_again
+from ringlab.studies.resuming import resuming
 from ringlab.studies.secrets import refill_secrets
 
 Slot = tuple[int, int]  # A repeat and a cell, so that slots sort in the order in which they run.
+
+# A sweep keeps its own copy of these settings. A script may have a conf/model/ or conf/data/ of its own.
+_OUR_GROUPS = ("", "exp", "sweep", "cluster", "hardware", "network")
+_NOT_CODE = (".log", ".out", ".err", ".md", ".rst", ".gitignore")
 
 
 @dataclass(frozen=True)
@@ -103,6 +112,36 @@ def restore_cells(
         code_dir = Path(saved["code_dir"]) if saved["code_dir"] not in (None, content["workdir"]) else None
         cells[index] = Cell(saved["label"], composed, make_plan(composed, workdir, code_dir=code_dir))
     return cells
+
+
+def continued(cell: Cell, run: RunFolder, overrides: Sequence[str], command: Sequence[str]) -> Cell:
+    """Go on from a run's checkpoints, with the settings that were fitted to that run."""
+    composed, refit = compose_again(run, overrides, command, resumes=True)
+    code_dir = Path(cell.plan.code_dir) if cell.plan.code_dir else None
+    plan = refit.applied_to(make_plan(composed, Path(cell.plan.workdir), code_dir=code_dir))
+    return Cell(cell.label, composed, resuming(plan, run))
+
+
+def changed_since(sweep: SweepFolder) -> list[str]:
+    """List the files that are no longer as the sweep's successful runs had them."""
+    read, changed = functools.cache(digest), set[str]()
+    our_configs = functools.cache(
+        lambda workdir: {path for group in _OUR_GROUPS for path in config_files(workdir, group).values()}
+    )
+    for run, record in latest_runs(sweep).values():
+        if record["status"] == "succeeded":
+            workdir, source = folders_of(run)
+            code = (name for name in changed_code(run, source, read) if not name.endswith(_NOT_CODE))
+            changed.update(name for name in code if source / name not in our_configs(workdir))
+            changed.update(changed_inputs(run, workdir, read=read))
+    return sorted(changed)
+
+
+def missing_slots(sweep: SweepFolder, failed: bool) -> list[Slot]:
+    """With `failed`, a run that failed or timed out counts as missing."""
+    content, runs = sweep.read(), latest_runs(sweep)
+    done = {slot for slot, (_, r) in runs.items() if (r["status"] == "succeeded" if failed else is_finished(r))}
+    return [slot for slot in all_slots(len(content["cells"]), content["repeats"]) if slot not in done]
 
 
 def all_slots(cells: int, repeats: int) -> list[Slot]:

@@ -1,0 +1,58 @@
+"""Finds the files that are no longer what an archived run was given."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from ringlab.archive.folder import RunFolder
+from ringlab.archive.reading import read_config
+from ringlab.config.schema import Settings
+from ringlab.control.payload_arguments import TEXT, WEIGHTS
+from ringlab.node.transfer import file_digest
+from ringlab.places import on_controller
+
+Digest = Callable[[Path], str | None]
+
+
+def digest(path: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        return file_digest(path)
+    return None
+
+
+def folders_of(run: RunFolder) -> tuple[Path, Path]:
+    """Return the folder in which the run was typed, and that of its code."""
+    provenance = run.read_json("provenance.json")
+    workdir = Path(provenance["workdir"]) if os.path.isdir(provenance["workdir"]) else Path.cwd()
+    return workdir, Path(provenance.get("code_dir") or workdir)
+
+
+def changed_code(run: RunFolder, source: Path, read: Digest = digest) -> list[str]:
+    """List the project's files that have changed or gone. Our payloads belong to the release, and do not count."""
+    config, roles = read_config(run), run.read()["roles"]
+    own = [role for role in roles if config.get("roles", {}).get(role["name"], {}).get("command")]
+    if not (config["command"] or own):
+        return []
+    has_payload = len(own) + bool(config["command"]) < len(roles)
+    return [
+        name
+        for name, was in run.read_json("code.json").items()
+        if not (has_payload and (name.startswith("payloads/") or name in (TEXT, WEIGHTS)))
+        and read(source / name) != was
+    ]
+
+
+def changed_inputs(run: RunFolder, workdir: Path, settings: Settings | None = None, read: Digest = digest) -> list[str]:
+    """List a payload's text and weights if they differ from the run's: those of `settings`, or else its own."""
+    if not (run.read()["workload"] or {}).get("model"):
+        return []
+    config, digests = read_config(run), run.read_json("code.json")
+    files = {TEXT: config["data"].get("file"), WEIGHTS: config.get("infer", {}).get("weights")}
+    if settings:
+        files = {TEXT: settings.data.file, WEIGHTS: settings.infer.weights}
+    return [
+        file
+        for name, file in files.items()
+        if file and name in digests and read(Path(on_controller(file, workdir))) != digests[name]
+    ]
