@@ -29,13 +29,14 @@ _MAX_SECRETS_IN_A_FILE = 100  # A file with more is data, and each secret slows 
 def plan_secrets(plan: Plan) -> list[str]:
     urls = [plan.config[section][name] or "" for section, _, name in (key.partition(".") for key in URL_KEYS)]
     queries = [part for url in urls for part in with_parts(url.partition("?")[2])]
-    return config_secrets({**plan.config, "env": plan.env}) + queries
+    # A key may have been typed from such a file, or be read from it, though it is not shipped.
+    nearby = file_secrets(Path(plan.workdir), filter(_is_secret_file, os.listdir(plan.workdir)))
+    return config_secrets({**plan.config, "env": plan.env}) + queries + nearby
 
 
 def file_secrets(root: Path, names: Iterable[str]) -> list[str]:
     """Return the secret values in the project's files, which a script may print. `names` are relative to `root`."""
-    ignored = [path.name for path in root.glob(".env*")]  # A run in place reads these without their being shipped.
-    ranked = sorted((rank, name.count("/"), name) for name in {*names, *ignored} if (rank := _likelihood_rank(name)))
+    ranked = sorted((rank, name.count("/"), name) for name in names if (rank := _likelihood_rank(name)))
     found: set[str] = set()
     room_bytes = _MAX_BYTES
     for _, _, name in ranked[:_MAX_FILES]:

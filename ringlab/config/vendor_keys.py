@@ -3,6 +3,7 @@
 import functools
 import importlib
 import re
+import string
 from collections.abc import Iterator
 
 from ringlab.node.secret_names import looks_random
@@ -25,7 +26,9 @@ _DETECTORS = {
     "telegram_token": "TelegramBotTokenDetector",
     "twilio": "TwilioKeyDetector",
 }
-_LONG_WORD = re.compile(r"[\w.:+/=-]{20,}", re.ASCII)
+_KEY_CHARACTERS = (string.ascii_letters + string.digits + "_.:+/=-").encode()
+_AS_MARKS = bytes(ord("x" if byte in _KEY_CHARACTERS else " ") for byte in range(256))
+_LONG_WORD = re.compile(b"x" * 20 + b"x*")  # Much faster than a search for a class of characters.
 _REST_OF_KEY = re.compile(r"[\w.-]*", re.ASCII)
 _CHECKSUM = re.compile(r"(?<![\w-])[0-9a-f]{12,}(?![\w-])")
 _MAX_WORD_LENGTH = 8192
@@ -39,14 +42,17 @@ def _rules() -> list[re.Pattern[str]]:
 
 def vendor_keys(text: str) -> Iterator[tuple[int, int]]:
     """Yield where each key starts and ends. The library is slow to import, and most texts have no word worth it."""
-    for word in _LONG_WORD.finditer(text):
-        if len(word[0]) > _MAX_WORD_LENGTH or not _could_be_key(word[0]):
+    for marks in _LONG_WORD.finditer(text.encode("ascii", "replace").translate(_AS_MARKS)):
+        word = text[marks.start() : marks.end()]
+        if not _could_be_key(word):
             continue
-        for match in (match for rule in _rules() for match in rule.finditer(word[0])):
-            rest = _REST_OF_KEY.match(word[0], match.end())  # Some rules match only the start of a key.
-            if rest and not word[0][: match.start()][-1:].isalnum():
-                yield word.start() + match.start(), word.start() + rest.end()
+        for match in (match for rule in _rules() for match in rule.finditer(word)):
+            rest = _REST_OF_KEY.match(word, match.end())  # Some rules match only the start of a key.
+            if rest and not word[: match.start()][-1:].isalnum():
+                yield marks.start() + match.start(), marks.start() + rest.end()
 
 
 def _could_be_key(word: str) -> bool:
-    return bool(re.search(r"\d", word) or not word.islower()) and looks_random(_CHECKSUM.sub("", word))
+    """The keys that these rules know have a digit, or many capitals."""
+    mixed = len(word) <= _MAX_WORD_LENGTH and re.search(r"\d|[A-Z][a-z]?[A-Z][a-z]?[A-Z]", word)
+    return bool(mixed) and looks_random(_CHECKSUM.sub("", word))

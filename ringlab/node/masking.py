@@ -7,7 +7,7 @@ import json
 import os
 import re
 import urllib.parse
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .secret_names import is_secret
@@ -64,15 +64,3 @@ def _unfinished_length(tail: bytes, secrets: list[bytes]) -> int:
 
 def is_secret_name(name: str) -> bool:
     return is_secret(name, "a-value")
-
-
-def mask_bytes(data: bytes, secrets: Iterable[bytes]) -> bytes:
-    """Overwrite each secret with as many stars, so that offsets into a log stay valid."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        data = data.replace(secret, b"*" * len(secret))
-    return data
-
-
-def unfinished_secret_length(data: bytes, secrets: Iterable[bytes]) -> int:
-    """Count the bytes at the end of `data` that the next write could turn into a secret."""
-    return max((n for s in secrets for n in range(1, len(s)) if data.endswith(s[:n])), default=0)

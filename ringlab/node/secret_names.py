@@ -8,7 +8,10 @@ import os
 import re
 
 # Every name that can be a secret's holds one of these, in lower case.
-KEYWORDS = "token|secret|pass|pwd|key|auth|cred|cookie|hook|dsn|jwt|bearer|signature|(?<![a-z])(?:pat|pw|sas)(?![a-z])"
+KEYWORDS = (
+    *("token", "secret", "pass", "key", "auth", "cred", "cookie", "hook", "dsn", "jwt", "bearer", "signature", "pw"),
+    *("pat(?![a-z])", "sas(?![a-z])"),
+)
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _PASSWORD = re.compile(r".*(password|passwd|passphrase|secret)|credentials?|creds|authorization|webhook|cookie|bearer")
@@ -34,13 +37,14 @@ _ABOUT = re.compile(
     r"|prefix|sock|user|username|host|port|endpoint|region|provider|helper|store|backend|timeout|sha|commit|revision"
 )
 _NO_VALUE = re.compile(
-    r"(?i:true|false|yes|no|on|off|none|null|auto|empty)?|[01~]|\*+|\.\.\.|\?\?\?|%s|%\(\w+\)s|<[^<>]*>|\[[A-Z_]*\]|\{\}"
+    r"(?i:true|false|yes|no|on|off|none|null|auto|empty|basic)?|[01~]|\*+|\.\.\.|\?\?\?|%s|%\(\w+\)s|<[^<>]*>|\[[A-Z_]*\]|\{\}"
     r"|\$[A-Z_][A-Z_0-9]*|\$[a-z_]+|\$\d|\\?\$[{(].*|\{\{.*|\{[\w.()\[\]'\"]+\}|[A-Z_]+_(TOKEN|KEY|SECRET|PASSWORD)"
 )
 _FILE_NAME = re.compile(r"[\w@./~-]+\.(json|ya?ml|toml|ini|cfg|conf|txt|pem|key|crt|pub|env|py|sh|pt|p12)")
 _CLUSTER_FOLDER = re.compile(r"/(home|scratch|lustre|lus|gpfs|global|pscratch|projects?|work|workspace|data|secrets?)/")
 _PLAIN_WORDS = re.compile(r"[A-Za-z][a-z]{0,13}\d?([_./ ]([A-Za-z][a-z]{0,13}\d?|\d{1,3})){0,4}|[\d._]{1,12}")
 _EXAMPLE = re.compile(r"token|secret|pass|key|auth|example|dummy|test|change|default|required|your|postgres|admin")
+_SMALL_NUMBER = re.compile(r"\d{1,5}|\d*\.\d+|\de-\d")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -90,6 +94,8 @@ def is_secret(name: str, value: str) -> bool:
     hint = name_hint(name)
     if hint is Hint.NONE or is_placeholder(value) or is_path(value):
         return False
+    if _SMALL_NUMBER.fullmatch(value):  # As in --pass 2 or --secret-bits 100.
+        return name.lower().endswith(("password", "passwd", "pwd"))
     if hint is Hint.UNLESS_WORDS:
         return not is_plain_words(value)
     return hint is Hint.SECRET or looks_random(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import string
 import urllib.parse
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,8 +14,7 @@ from .secret_shapes import shaped_secrets
 # Hiding a shorter value wherever it stands would also hide ordinary words and numbers.
 MIN_SECRET_LENGTH = 6
 
-_KEYWORD = re.compile(KEYWORDS)
-_NAME_START = re.compile(r"[\w.-]{0,80}\Z")
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 _NAME_END = re.compile(r"[\w.-]{0,80}")
 _QUOTED = r"""[bru]?(?P<quote>\\?["']|\"\"\")(?P<value>(?:\\.|[^\n\\]){1,4096}?)(?P=quote)"""
 _BARE = r"""(?P<value>\$[{(]|[^\s"'`\\,;&(){}\[\]]{1,4096})"""
@@ -49,7 +49,8 @@ _SCHEME = re.compile(r"(?:bearer|basic|token)(?: +|$)", re.IGNORECASE)
 # Commands that take a credential without naming it.
 _LOGINS = {
     "login": re.compile(
-        r"""(?:wandb(?: login (?:--\S+ )*|\.login\((?:key=)?(?=["']))|(?:docker|podman) login .{0,200}?-p )["']?([^\s"'()=]{8,})(?![^\s"')])"""
+        r"""(?:wandb(?: login (?:--\S+ )*|\.login\((?:key=)?(?=["']))"""
+        r"""|(?:docker|podman) login .{0,200}?-p )["']?([^\s"'()=]{8,})(?![^\s"')])"""
     ),
     "curl": re.compile(r"""curl .{0,200}?(?:-u ?|--user[ =])["']?[^\s:"']*:([^\s"']+)"""),
     "machine": re.compile(r"\bmachine\s+\S+\s+login\s+\S+\s+password\s+(\S+)"),
@@ -77,14 +78,13 @@ def find_in_text(text: str, code: bool = False) -> list[Found]:
 def _names(text: str) -> Iterator[tuple[int, int]]:
     end = 0
     lower = text.encode("ascii", "replace").lower().decode()  # str.lower() may change the length.
-    for keyword in _KEYWORD.finditer(lower):
-        if keyword.start() >= end:
-            before = _NAME_START.search(text, max(0, keyword.start() - 80), keyword.start())
-            after = _NAME_END.match(text, keyword.end())
-            assert before and after
-            end = after.end()
-            if name_hint(text[before.start() : end]) is not Hint.NONE:
-                yield before.start(), end
+    # One search for each keyword is several times faster than one for all.
+    for position in sorted(match.start() for keyword in KEYWORDS for match in re.finditer(keyword, lower)):
+        if position >= end and (rest := _NAME_END.match(text, position)):
+            before = text[max(0, position - 80) : position]
+            start, end = position - len(before) + len(before.rstrip(_NAME_CHARACTERS)), rest.end()
+            if name_hint(text[start:end]) is not Hint.NONE:
+                yield start, end
 
 
 def _given_to(text: str, start: int, end: int, code: bool) -> Iterator[Found]:

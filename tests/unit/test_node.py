@@ -48,15 +48,9 @@ def test_a_secret_is_hidden_wherever_writes_and_reads_cut_it(tmp_path_factory, p
     path, whole, seen = tmp_path_factory.getbasetemp() / "masked.log", b"".join(pieces), b""
     for end in range(0, len(whole) + write_size, write_size):
         path.write_bytes(whole[:end])
-        while data := transfer.read_masked(path, len(seen), read_size, [b"s3cret"], growing=end < len(whole)):
+        while data := masking.read_masked(path, len(seen), read_size, [b"s3cret"], growing=end < len(whole)):
             seen += data
     assert seen == whole.replace(b"s3cret", b"******")
-
-
-def test_secret_names():
-    secret = ["HF_TOKEN", "WANDB_API_KEY", "AWS_SECRET_ACCESS_KEY", "--db-password", "apiKey", "PGPASSWORD"]
-    plain = ["TOKENIZERS_PARALLELISM", "--max-tokens", "--tokenizer", "monkey", "PATH", "--eos-token", "--sort-key"]
-    assert [name for name in secret + plain if masking.is_secret_name(name)] == secret
 
 
 def test_a_nodes_file_names_cannot_lead_out_of_the_archive(tmp_path):

@@ -108,6 +108,7 @@ PLAIN_ARGUMENTS = [
     "--eos-token|</s>|--pad_token=[PAD]|--image-token|<image>",
     "--key|accuracy|--json-key|content|--label-key=fine_label",
     "--use-auth-token|--passes|3|--forward-pass|fused|--keyframes|every-10",
+    "--pass|2|--pat|10|--pw|0.5|--secret-bits|100|--auth|basic",
     "--monkey|resnet50|--bypass|layer-norm",
     "--dataset|secret|train.py",
     f"--revision|{HEX}|data.checksum=sha1:{HEX}",
