@@ -8,7 +8,8 @@ from pyinfra.api import operation
 from ringlab.clusters.ec2.changes import find_changes
 from ringlab.infra.host import Commands, call, say, warn
 from ringlab.infra.inventory import describe, fail_if_left_unfinished, refusing
-from ringlab.infra.provision import account_for, bring_up, default_file_change
+from ringlab.infra.provision import account_for, bring_up, check_may_change, default_file_change
+from ringlab.infra.removal import Removal
 
 fail_if_left_unfinished()
 with refusing():
@@ -22,8 +23,10 @@ def cluster() -> Commands:
     with refusing():
         account = account_for(plan)
         changes = find_changes(account, plan.cluster.ec2)
+        check_may_change(account, changes)
+        losing = Removal(account, plan, changes.surplus).steps(look=True)
         needed = changes.steps or default_file_change(account, composed, plan)
-    for line in [*(f"This will {step}." for step in changes.steps), changes.cost, *changes.notes]:
+    for line in [*(f"This will {step}." for step in losing + changes.steps), changes.cost, *changes.notes]:
         warn(line)
     if needed:
         yield call(lambda: bring_up(account, changes, composed, plan, say))

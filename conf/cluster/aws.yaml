@@ -3,6 +3,6 @@ kind: aws
 hardware: p3dn
 name: ringlab
 region: null    # That of the AWS profile, else us-east-1.
-lifetime: 4h    # After its launch, each node terminates itself.
+lifetime: 4h    # Then each node stops itself. Its disk is kept, and billed, until `orchestrate down`.
 spot: false
 ssh_cidr: []    # Who may log in. Empty means this machine's address alone.

@@ -25,6 +25,11 @@ def add_question(parser: Parser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="say what would change, and change nothing")
 
 
+def add_force(parser: Parser) -> None:
+    meaning = "change EC2 nodes that are someone else's, cancel living runs, and give up runs that cannot be collected"
+    parser.add_argument("--force", action="store_true", help=meaning)
+
+
 def confirm(question: str) -> None:
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline() if sys.stdin else ""

@@ -2,26 +2,29 @@
 
 from pathlib import Path
 
-from ringlab.cli.cluster_commands import add_question, confirm, overrides_parser
+from ringlab.cli.cluster_commands import add_force, add_question, confirm, overrides_parser
 from ringlab.cli.output import Output
+from ringlab.clusters.ec2.instances import GONE_STATES
 from ringlab.clusters.ec2.logins import other_clusters
 from ringlab.clusters.ec2.teardown import find_holdings
 from ringlab.config.compose import compose_for
-from ringlab.infra.provision import account_for, bring_down, runs_on
+from ringlab.infra.provision import account_for, bring_down
+from ringlab.infra.removal import Removal
 from ringlab.plan import make_plan
 
 
 def main(arguments: list[str], output: Output) -> int:
     parser = overrides_parser("down", __doc__, "Name another cluster with cluster.name=NAME and cluster.region=REGION.")
     add_question(parser)
-    parser.add_argument("--no-collect", action="store_true", help="give up the files that are still on the nodes")
+    add_force(parser)
+    parser.add_argument("--no-collect", action="store_true", help="give up this archive's runs that are on the nodes")
     options, terminal = parser.parse_intermixed_args(arguments), output.terminal
     plan = make_plan(compose_for("aws", options.overrides, Path.cwd()), Path.cwd(), runs=False)
     account = account_for(plan)
     holdings = find_holdings(account)
-    verb = "GIVE UP" if options.no_collect else "stop and collect"
-    unless = "" if options.no_collect else ", or give it up if its nodes do not answer"
-    steps = [f"{verb} run {run.id}{unless}" for run, _ in runs_on(plan, account) if holdings.instances]
+    live = [instance for instance in holdings.instances if instance.state not in GONE_STATES]
+    removal = Removal(account, plan, live, options.force, collect=not options.no_collect)
+    steps = removal.steps(look=options.dry_run or not options.yes)
     steps += [f"terminate {i.id} ({i.instance_type}), and all that is on it" for i in holdings.instances]
     steps += [f"delete {name}" for name in holdings.others]
     where = f"cluster {account.cluster_name} in {account.region}"
@@ -33,7 +36,7 @@ def main(arguments: list[str], output: Output) -> int:
     if not options.dry_run:
         if steps and not options.yes:
             confirm("Go ahead?")
-        bring_down(account, holdings, plan, not options.no_collect, terminal.say)
+        bring_down(account, holdings, plan, removal, terminal.say)
         terminal.write([f"Nothing of {where} is left."] if steps else [])
     for name, region in other_clusters(account):
         terminal.note(f"Another cluster may still be up: orchestrate down cluster.name={name} cluster.region={region}")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ringlab.cli.cluster_commands import add_question, confirm, examine_and_show, overrides_parser
+from ringlab.cli.cluster_commands import add_force, add_question, confirm, examine_and_show, overrides_parser
 from ringlab.cli.output import Output
 from ringlab.clusters.kinds import with_nodes_found
 from ringlab.config.compose import compose, compose_for
@@ -19,6 +19,7 @@ from ringlab.report.progress import Lines
 _EXAMPLES = """examples:
   orchestrate up nodes=4                       four p3dn nodes
   orchestrate up hardware=c5n --dry-run        what two cheap ones would cost
+  orchestrate up                               start nodes that have stopped, for a new lifetime
   orchestrate up --no-setup cluster.lifetime=12h    let the nodes live longer
   orchestrate up cluster=ssh 'cluster.hosts=[gpu-a,gpu-b]'    only the deploys, on your own hosts"""
 
@@ -26,6 +27,7 @@ _EXAMPLES = """examples:
 def main(arguments: list[str], output: Output) -> int:
     parser = overrides_parser("up", __doc__, _EXAMPLES)
     add_question(parser)
+    add_force(parser)
     parser.add_argument("--no-setup", action="store_true", help="skip the deploys")
     options, workdir = parser.parse_intermixed_args(arguments), Path.cwd()
     composed = compose(options.overrides, workdir)
@@ -65,12 +67,15 @@ def _ec2(composed: Composed, plan: Plan, options: argparse.Namespace, output: Ou
     from ringlab.clusters.ec2.changes import find_changes
     from ringlab.clusters.ec2.instances import live_instances
     from ringlab.infra import provision
+    from ringlab.infra.removal import Removal
 
     assert plan.cluster.ec2
     terminal, account = output.terminal, provision.account_for(plan)
     changes = find_changes(account, plan.cluster.ec2)
-    losing = provision.runs_on(plan, account, [instance.id for instance in changes.surplus])
-    steps = [f"stop and collect run {run.id}" for run, _ in losing] + changes.steps
+    if not options.force:
+        provision.check_may_change(account, changes)
+    removal = Removal(account, plan, changes.surplus, options.force)
+    steps = removal.steps(look=options.dry_run or not options.yes) + changes.steps
     where = f"Cluster {account.cluster_name} in {account.region}"
     terminal.write(
         [f"{where}: this will", *(f"  {step}" for step in steps)] if steps else [f"{where} matches the config."]
@@ -81,7 +86,7 @@ def _ec2(composed: Composed, plan: Plan, options: argparse.Namespace, output: Ou
     if not options.dry_run:
         if steps and not options.yes:
             confirm("Go ahead?")
-        provision.bring_up(account, changes, composed, plan, terminal.say)
+        provision.bring_up(account, changes, composed, plan, terminal.say, options.force)
     fields = ("id", "state", "instance_type", "zone", "private_address", "public_address")
     instances = [
         {**{name: getattr(i, name) for name in fields}, "deadline_unix_seconds": i.deadline}

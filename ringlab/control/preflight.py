@@ -73,6 +73,10 @@ def _with_local_data(plan: Plan) -> Plan:
 
 
 def preflight(plan: Plan, nodes: Nodes, code_bytes: int) -> Cleared:
+    if plan.cluster.ec2:
+        from ringlab.clusters.ec2.cluster import check_fit_for_runs  # Late, so that other runs do not wait for boto3.
+
+        check_fit_for_runs(plan.cluster.ec2, plan.cluster.hosts)
     plan = _with_local_data(plan)
     one_machine, asked = nodes.cluster.one_machine, nodes.machines(plan.nodes)
     need_bytes = code_bytes * (plan.nodes + 1 if one_machine else 2) + _HEADROOM_BYTES
@@ -166,7 +170,13 @@ def _prepare_work_dir(plan: Plan, nodes: Nodes, index: int, need_bytes: int) -> 
     # Accounts in containers and CI often have no home to write to.
     if nodes.cluster.one_machine and work_dir.startswith(f"{home.rstrip('/')}/.") and not os.access(home, os.W_OK):
         work_dir = tempfile.gettempdir()
-    return str(nodes[index].call("prepare_work_dir", work_dir=work_dir, need_bytes=need_bytes))
+    path = str(nodes[index].call("prepare_work_dir", work_dir=work_dir, need_bytes=need_bytes))
+    if plan.cluster.ec2 and (storage := nodes[index].call("volatile_storage", path=path)):
+        raise NodeProblem(
+            f"{path} is in {storage}, which is emptied when the node stops, and the run's results with it.\n"
+            "Keep cluster.work_dir on the root disk. cluster.disk sets the size of that."
+        )
+    return path
 
 
 def software_problems(plan: Plan, facts: Facts) -> list[str]:
@@ -230,11 +240,14 @@ def _lifetime_notes(plan: Plan) -> list[str]:
     if not (plan.cluster.ec2 and (deadline := plan.cluster.ec2.deadline)):
         return []
     left_seconds = max(0, deadline - time.time())
-    ends = f"The nodes terminate themselves in {describe_duration(left_seconds)}, at {describe_moment(deadline)}"
+    ends = f"The nodes stop themselves in {describe_duration(left_seconds)}, at {describe_moment(deadline)}"
     if plan.timeout_seconds and plan.timeout_seconds <= left_seconds:
         return []
-    risk = "before this run's timeout, so it would OUTLAST them" if plan.timeout_seconds else "with any run on them"
-    return [f"{ends}, {risk}. Extend that with: orchestrate up --no-setup cluster.lifetime=LONGER"]
+    risk = ", before this run's timeout, so it would OUTLAST them" if plan.timeout_seconds else ""
+    return [
+        f"{ends}{risk}. A run is told to save and stop before that, and its files are kept. "
+        "For more time: orchestrate up --no-setup cluster.lifetime=LONGER"
+    ]
 
 
 def _refusal(plan: Plan, problems: list[tuple[int, str]]) -> Refusal:

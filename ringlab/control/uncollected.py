@@ -7,6 +7,7 @@ from pathlib import Path
 from ringlab.archive.folder import Record, RunFolder, list_runs
 from ringlab.archive.record import ENDED, is_complete
 from ringlab.clusters.cluster import in_parallel
+from ringlab.control.ec2_nodes import nodes_awake
 from ringlab.control.watch import Observer, cancel, refresh, watch
 from ringlab.control.whereabouts import load_whereabouts
 from ringlab.errors import RinglabError
@@ -14,6 +15,14 @@ from ringlab.errors import RinglabError
 
 def uncollected_runs(archive_dir: Path) -> list[tuple[RunFolder, Record]]:
     return [(run, record) for run, record in list_runs(archive_dir)[0] if not is_complete(record)]
+
+
+def fetch(run: RunFolder, say: Callable[[str], None]) -> Record:
+    """Collect the run if it has ended, also from nodes that have stopped."""
+    if is_complete(record := run.read()):
+        return record
+    with nodes_awake(run, say):
+        return refresh(run, say)
 
 
 def stop_and_collect(runs: list[RunFolder], say: Callable[[str], None]) -> None:

@@ -130,11 +130,9 @@ def shared_memory(agent: Agent) -> Check:
 
 def lifetime(agent: Agent) -> Check:
     if not (deadline := agent.call("armed_deadline")):
-        return Check(
-            "lifetime", "warn", "no timer is running that would terminate it", "End it yourself: orchestrate down"
-        )
+        return Check("lifetime", "warn", "no timer is running that would stop it", "End it yourself: orchestrate down")
     left_seconds = max(0, deadline - time.time())
-    detail = f"it terminates itself in {describe_duration(left_seconds)}, at {describe_moment(deadline)}"
+    detail = f"it stops itself in {describe_duration(left_seconds)}, at {describe_moment(deadline)}"
     if left_seconds < _SHORT_LIFE_SECONDS:
         return Check("lifetime", "warn", detail, "Extend that with: orchestrate up --no-setup cluster.lifetime=LONGER")
     return Check("lifetime", "ok", detail)

@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from ringlab.node.volatile import INSTANCE_STORE
+
 LIST_DISKS = "lsblk --json --tree --output PATH,TYPE,MODEL,FSTYPE,PTTYPE,MOUNTPOINT,RO"
-INSTANCE_STORE = "Amazon EC2 NVMe Instance Storage"
 
 
 @dataclass(frozen=True)

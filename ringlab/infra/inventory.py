@@ -13,8 +13,8 @@ from pyinfra import logger
 from pyinfra.api.state import State, StateStage
 from pyinfra.context import ctx_state
 
-from ringlab.clusters.ec2.apply import await_logins
 from ringlab.clusters.ec2.cluster import Ec2Cluster
+from ringlab.clusters.ec2.power import await_logins
 from ringlab.clusters.kinds import with_nodes_found
 from ringlab.clusters.ssh import SshCluster
 from ringlab.clusters.ssh.target import Target, resolve_target

@@ -4,19 +4,19 @@ import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
-from ringlab.archive.folder import Record, RunFolder, write_atomically
+from ringlab.archive.folder import write_atomically
 from ringlab.clusters.ec2.account import Account
-from ringlab.clusters.ec2.apply import apply_changes, await_logins
+from ringlab.clusters.ec2.apply import apply_changes
 from ringlab.clusters.ec2.changes import Changes
-from ringlab.clusters.ec2.firewall import admit_caller
 from ringlab.clusters.ec2.instances import live_instances
 from ringlab.clusters.ec2.logins import write_ssh_config
-from ringlab.clusters.ec2.placement import find_subnet
+from ringlab.clusters.ec2.power import await_logins
 from ringlab.clusters.ec2.teardown import Holdings, tear_down
 from ringlab.config.default_cluster import FILE_NAME, default_cluster_text, read_default_cluster
 from ringlab.config.schema import Composed
-from ringlab.control.uncollected import close_books, stop_and_collect, uncollected_runs
+from ringlab.control.uncollected import close_books
 from ringlab.errors import RinglabError
+from ringlab.infra.removal import Removal, check_owner, runs_on
 from ringlab.plan import Plan
 
 Say = Callable[[str], None]
@@ -27,41 +27,26 @@ def account_for(plan: Plan) -> Account:
     return Account(plan.cluster.ec2.name, plan.cluster.ec2.region)
 
 
-def runs_on(plan: Plan, account: Account, ids: list[str] | None = None) -> list[tuple[RunFolder, Record]]:
-    """List this archive's uncollected runs on the cluster, or on some of its instances."""
-    return [
-        (run, record)
-        for run, record in uncollected_runs(Path(plan.archive_dir))
-        if (ec2 := record.get("ec2")) and (ec2["name"], ec2["region"]) == (account.cluster_name, account.region)
-        if ids is None or set(ids) & set(record["hosts"])
-    ]
+def check_may_change(account: Account, changes: Changes) -> None:
+    """Someone else may let themselves in and extend the lifetime, but not add, start or remove nodes."""
+    if changes.missing or changes.surplus or any(instance.stopped for instance in changes.kept):
+        check_owner(account, changes.kept + changes.surplus)
 
 
-def _collect(account: Account, plan: Plan, runs: list[RunFolder], say: Say) -> None:
-    assert plan.cluster.ec2
-    # This machine may have moved to another network since `up` let it in.
-    if runs and (instances := live_instances(account)):
+def bring_up(account: Account, changes: Changes, composed: Composed, plan: Plan, say: Say, force: bool = False) -> None:
+    if not force:
+        check_may_change(account, changes)
+    with Removal(account, plan, changes.surplus, force).cleared(say):
         try:
-            admit_caller(account, plan.cluster.ec2, find_subnet(account, str(instances[0].subnet_id)))
-        except RinglabError as error:
-            say(f"Cannot make sure that SSH from here is allowed: {str(error).splitlines()[0]}")
-    stop_and_collect(runs, say)
-
-
-def bring_up(account: Account, changes: Changes, composed: Composed, plan: Plan, say: Say) -> None:
-    losing = [run for run, _ in runs_on(plan, account, [instance.id for instance in changes.surplus])]
-    _collect(account, plan, losing, say)
-    try:
-        if changes.steps:
-            apply_changes(account, changes, plan.cluster.ssh_config, say)
-    except BaseException:
-        # Nodes may be billed by now, and a plain `up` or `down` has to find them.
-        with contextlib.suppress(RinglabError):
-            if len(live_instances(account)) > len(changes.kept + changes.surplus):
-                make_default(account, composed, plan, say)
-                say("Nodes are running: `orchestrate up` goes on, and `orchestrate down` ends them.")
-        raise
-    close_books(losing)
+            if changes.steps:
+                apply_changes(account, changes, plan.cluster, say)
+        except BaseException:
+            # Nodes may be billed by now, and a plain `up` or `down` has to find them.
+            with contextlib.suppress(RinglabError):
+                if len(live_instances(account)) > len(changes.kept + changes.surplus):
+                    make_default(account, composed, plan, say)
+                    say("Nodes are running: `orchestrate up` goes on, and `orchestrate down` ends them.")
+            raise
     make_default(account, composed, plan, say)
 
 
@@ -89,17 +74,10 @@ def await_nodes(account: Account, plan: Plan) -> None:
     await_logins(config, list(addresses.values()), max(instance.started_at for instance in instances))
 
 
-def bring_down(account: Account, holdings: Holdings, plan: Plan, collect: bool, say: Say) -> None:
-    runs = [run for run, _ in runs_on(plan, account)]
-    if collect:
-        try:
-            _collect(account, plan, runs, say)
-        except RinglabError as error:
-            raise RinglabError(
-                f"{error}\nThe nodes are STILL RUNNING. To give up those files, add --no-collect."
-            ) from error
-    problems = tear_down(account, holdings, say)
-    close_books(runs)
+def bring_down(account: Account, holdings: Holdings, plan: Plan, removal: Removal, say: Say) -> None:
+    with removal.cleared(say):
+        problems = tear_down(account, holdings, say)
+    close_books([run for run, _ in runs_on(plan, account)])
     if not live_instances(account):
         _forget_default(account, Path(plan.workdir), say)
     if problems:

@@ -25,6 +25,12 @@ def armed_deadline() -> int | None:
     return None
 
 
+def stay_until(unix_seconds: int) -> None:
+    """Move the deadline, if there is one and it is earlier."""
+    if (read_deadline() or unix_seconds) < unix_seconds:
+        set_deadline(unix_seconds)
+
+
 def set_deadline(unix_seconds: int) -> None:
     if not os.path.exists(DEADLINE_FILE):
         raise NodeError(f"it has no {DEADLINE_FILE}, so its first boot has not set a lifetime")

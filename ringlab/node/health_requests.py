@@ -1,20 +1,23 @@
-"""The agent's requests for `orchestrate doctor`, and for the proof that ends the deploys."""
+"""The agent's requests for `orchestrate doctor` and `down`, and for the proof that ends the deploys."""
 
 from __future__ import annotations
 
+import contextlib
 import glob
+import json
 import os
 import re
 import shutil
 import time
 from typing import Any
 
-from . import cap, claims, deadline, network, proof, repair, throughput
+from . import cap, claims, deadline, network, proof, repair, throughput, volatile
 from . import folder as folders
 from .containers import Container
 from .folder import NodeFolder
 from .tools import from_home, read_text, run_tool
 
+_RUN_FOLDERS = "????????-??????-*"
 _SHIPPING_SECONDS = 3600  # A younger folder without a supervisor may be one that is still being shipped.
 
 
@@ -23,6 +26,8 @@ class HealthRequests:
 
     clock = staticmethod(time.time)
     armed_deadline = staticmethod(deadline.armed_deadline)
+    stay_until = staticmethod(deadline.stay_until)
+    volatile_storage = staticmethod(volatile.volatile_storage)
     check_can_shape = staticmethod(cap.check_can_shape)
     leftovers = staticmethod(repair.leftovers)
     pour = staticmethod(throughput.pour)
@@ -64,10 +69,21 @@ class HealthRequests:
         values = re.findall(r"^\s*RemoveIPC\s*=\s*(\w+)", text, re.MULTILINE)
         return not values or values[-1].lower() in ("yes", "true", "on", "1")
 
+    def held_runs(self, work_dirs: list[str]) -> list[dict[str, Any]]:
+        """Describe each run that has started here and has not been collected."""
+        found = []
+        for path in sorted({path for work_dir in work_dirs for path in from_home(work_dir).glob(_RUN_FOLDERS)}):
+            folder, run_id = NodeFolder(path), path.name
+            if folder.alive.exists() and folder.archive.exists():
+                with contextlib.suppress(ValueError, KeyError):
+                    run_id = json.loads(read_text(folder.spec))["run_id"]
+                found.append({"run_id": run_id, "path": str(path), "alive": folders.is_alive(folder)})
+        return found
+
     def idle_folders(self, work_dir: str) -> dict[str, bool]:
         """Map the folder of each run that has ended here to whether it ever started."""
         found = {}
-        for path in from_home(work_dir).glob("????????-??????-*"):
+        for path in from_home(work_dir).glob(_RUN_FOLDERS):
             folder = NodeFolder(path)
             started = folder.alive.exists()
             is_ours = started or folder.bundle.exists() or (folder.runtime / "ringlab_node").exists()

@@ -19,7 +19,7 @@ from ringlab.errors import Refusal
 from ringlab.plan import make_plan
 from tests.support.waiting import require
 
-ORDER = Order(4, Image("ami-1", "/dev/sda1", 8), "key", "sg-1", "group")
+ORDER = Order(4, Image("ami-1", "/dev/sda1", 8), "key", "sg-1", "group", {"ringlab:owner": "me"})
 SUBNETS = [Subnet(f"subnet-{n}", "vpc-1", f"us-east-1{n}", "198.18.0.0", True) for n in "ab"]
 
 
@@ -65,8 +65,11 @@ def test_the_launch_request_fits_the_service_model(account, tmp_path, hardware, 
     assert (request["MinCount"], request["MaxCount"], request["Placement"]["GroupName"]) == (4, 4, "group")
     assert (request["MetadataOptions"]["HttpTokens"], request["InstanceInitiatedShutdownBehavior"]) == (
         "required",
-        "terminate",
+        "stop",
     )
+    spot = request["InstanceMarketOptions"]["SpotOptions"]
+    assert spot == {"SpotInstanceType": "persistent", "InstanceInterruptionBehavior": "stop"}
+    assert "spot-instances-request" in [s["ResourceType"] for s in request["TagSpecifications"]]
     assert all({"Key": "ringlab:cluster", "Value": "ringlab"} in s["Tags"] for s in request["TagSpecifications"])
 
 

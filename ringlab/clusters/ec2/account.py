@@ -1,5 +1,6 @@
 """Calls AWS for one cluster in one region, and finds what carries that cluster's tag."""
 
+import functools
 from typing import Any
 
 import boto3
@@ -49,8 +50,15 @@ class Account:
         except (BotoCoreError, ClientError) as error:
             raise explain(error, self.region) from error
 
+    @functools.cached_property
+    def identity(self) -> Resource:
+        return self.call("get_caller_identity", service="sts")
+
     def number(self) -> str:
-        return str(self.call("get_caller_identity", service="sts")["Account"])
+        return str(self.identity["Account"])
+
+    def tag(self, ids: list[str], tags: dict[str, str]) -> None:
+        self.call("create_tags", Resources=ids, Tags=[{"Key": key, "Value": value} for key, value in tags.items()])
 
     def tag_specifications(self, *kinds: str, more: dict[str, str] | None = None) -> list[Resource]:
         """Tags go into the call that makes a thing, so that nothing ever exists without them."""

@@ -8,7 +8,9 @@ from ringlab.clusters.agent import Agent, Gone, Unreachable
 from ringlab.clusters.cluster import Nodes, Started, Wiring, start_each
 from ringlab.clusters.ec2.account import Account
 from ringlab.clusters.ec2.instances import GONE_STATES, Instance, all_instances, live_instances
+from ringlab.clusters.ec2.lifetime import LAST_SECONDS
 from ringlab.clusters.ec2.logins import write_ssh_config
+from ringlab.clusters.ec2.power import make_stoppable
 from ringlab.clusters.routes import wire_hosts
 from ringlab.clusters.ssh.connection import ssh_agent
 from ringlab.clusters.ssh.target import Target, resolve_target
@@ -24,8 +26,14 @@ _ADVICE = "If this machine's address has changed, `orchestrate up` lets the new 
 def find_nodes(ec2: Ec2Plan) -> tuple[Ec2Plan, tuple[str, ...]]:
     """Return the plan with what the account had to say, and the ids of the nodes to use."""
     account = Account(ec2.name, ec2.region)
-    running = [instance for instance in live_instances(account) if instance.state == "running"]
+    live = live_instances(account)
+    running = [instance for instance in live if instance.state == "running"]
     where = f"cluster {ec2.name} in {account.region}"
+    if stopped := [instance.id for instance in live[: ec2.nodes] if instance.stopped]:
+        raise Refusal(
+            f"{where} has stopped nodes: {', '.join(stopped)}. Their disks are kept, and billed.\n"
+            "Start them for a new lifetime with `orchestrate up`, or remove them with `orchestrate down`."
+        )
     if not running:
         raise Refusal(
             f"{where} has no running nodes.\nLaunch them with: orchestrate up nodes={ec2.nodes or 2}\n"
@@ -42,6 +50,23 @@ def find_nodes(ec2: Ec2Plan) -> tuple[Ec2Plan, tuple[str, ...]]:
         ec2, region=account.region, owner=used[0].owner, instance_type=used[0].instance_type, deadline=deadline
     )
     return found, tuple(instance.id for instance in used)
+
+
+def check_fit_for_runs(ec2: Ec2Plan, hosts: tuple[str, ...]) -> None:
+    """Refuse nodes that are about to stop, or that would take a run's results with them at their deadline."""
+    account = Account(ec2.name, ec2.region)
+    used = [instance for instance in live_instances(account) if instance.id in hosts]
+    if expired := [instance.id for instance in used if instance.expired]:
+        raise Refusal(
+            f"the lifetime of {', '.join(expired)} is over, or will be within {LAST_SECONDS // 60} minutes.\n"
+            "Start a new one with: orchestrate up"
+        )
+    if doomed := [instance.id for instance in used if instance.terminates and instance.spot]:
+        raise Refusal(
+            f"{', '.join(doomed)} cannot stop (one-time spot), and would terminate with this run's results.\n"
+            "Replace the nodes with `orchestrate down` and then `up`."
+        )
+    make_stoppable(account, used)
 
 
 class Ec2Cluster:
@@ -76,8 +101,10 @@ class Ec2Cluster:
         if not instance or instance.state in GONE_STATES:
             reason = instance and instance.state_reason
             raise Gone("its instance has been terminated" + (f" ({reason})" if reason else ""))
+        if instance.stopped:
+            raise Unreachable("its instance has stopped, and keeps its files for `orchestrate attach` to fetch.")
         if instance.state != "running":
-            raise Unreachable(f"its instance is {instance.state}.\n`orchestrate up` starts it.")
+            raise Unreachable(f"its instance is {instance.state}.")
         return instance
 
     def login(self, index: int) -> tuple[str, str]:

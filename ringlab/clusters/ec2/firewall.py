@@ -5,12 +5,15 @@ import ipaddress
 import secrets
 import time
 import urllib.request
+from collections.abc import Callable
 
 from ringlab.clusters.ec2.account import Account, Resource
 from ringlab.clusters.ec2.advice import AwsError
+from ringlab.clusters.ec2.instances import live_instances
 from ringlab.clusters.ec2.logins import goes_privately
-from ringlab.clusters.ec2.placement import Subnet
-from ringlab.errors import Refusal
+from ringlab.clusters.ec2.owners import rule_label
+from ringlab.clusters.ec2.placement import Subnet, find_subnet
+from ringlab.errors import Refusal, RinglabError
 from ringlab.node import network
 from ringlab.places import Ec2Plan
 
@@ -36,28 +39,37 @@ def reached_privately(account: Account, ec2: Ec2Plan, subnet: Subnet) -> bool:
     return not subnet.public or goes_privately(account, ec2, subnet.vpc_id, subnet.first_address)
 
 
-def admit_caller(account: Account, ec2: Ec2Plan, subnet: Subnet) -> None:
-    """Add this machine to those that may log in."""
-    if group := find_group(account, subnet.vpc_id):
-        wanted = ssh_ranges(ec2, subnet, reached_privately(account, ec2, subnet))
-        for operation, permission in rule_changes(group, wanted):
-            if operation.startswith("authorize"):
-                account.call(operation, GroupId=group["GroupId"], IpPermissions=[permission])
+def admit_caller(account: Account, ec2: Ec2Plan, say: Callable[[str], None]) -> None:
+    """Add this machine to those that may log in. It may have moved to another network since `up` let it in."""
+    try:
+        if not (instances := live_instances(account)):
+            return
+        subnet = find_subnet(account, str(instances[0].subnet_id))
+        if group := find_group(account, subnet.vpc_id):
+            wanted = ssh_ranges(ec2, subnet, reached_privately(account, ec2, subnet))
+            for operation, permission in rule_changes(group, wanted, rule_label(account, instances)):
+                if operation.startswith("authorize"):
+                    account.call(operation, GroupId=group["GroupId"], IpPermissions=[permission])
+    except RinglabError as error:
+        say(f"Cannot make sure that SSH from here is allowed: {str(error).splitlines()[0]}")
 
 
 def find_group(account: Account, vpc_id: str) -> Resource | None:
     return next((g for g in account.ours("describe_security_groups", "SecurityGroups") if g["VpcId"] == vpc_id), None)
 
 
-def rule_changes(group: Resource, ranges: list[str]) -> list[Change]:
-    """Rules that someone added for other ports stay."""
+def rule_changes(group: Resource, ranges: list[str], label: str) -> list[Change]:
+    """Only SSH rules whose description is `label` are the caller's to revoke."""
     rules = group.get("IpPermissions", [])
     ssh = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22}
-    allowed = {r["CidrIp"] for rule in rules if ssh.items() <= rule.items() for r in rule.get("IpRanges", [])}
+    allowed = {r["CidrIp"]: r for rule in rules if ssh.items() <= rule.items() for r in rule.get("IpRanges", [])}
+    described = {"Description": label} if label else {}
+    added = [{"CidrIp": cidr, **described} for cidr in sorted(set(ranges) - allowed.keys())]
+    stale = [entry for cidr, entry in allowed.items() if cidr not in ranges and entry.get("Description", "") == label]
     changes: list[Change] = [
-        (f"{verb}_security_group_ingress", {**ssh, "IpRanges": [{"CidrIp": cidr} for cidr in sorted(cidrs)]})
-        for verb, cidrs in (("authorize", set(ranges) - allowed), ("revoke", allowed - set(ranges)))
-        if cidrs
+        (f"{verb}_security_group_ingress", {**ssh, "IpRanges": entries})
+        for verb, entries in (("authorize", added), ("revoke", stale))
+        if entries
     ]
     # EFA's traffic is not IP, so the usual rule that lets all addresses out does not cover it.
     for way, listed in (("ingress", rules), ("egress", group.get("IpPermissionsEgress", []))):
@@ -68,7 +80,7 @@ def rule_changes(group: Resource, ranges: list[str]) -> list[Change]:
     return changes
 
 
-def ensure_group(account: Account, vpc_id: str, ranges: list[str]) -> str:
+def ensure_group(account: Account, vpc_id: str, ranges: list[str], label: str) -> str:
     group = find_group(account, vpc_id) or account.call(
         "create_security_group",
         GroupName=f"ringlab-{account.cluster_name}-{secrets.token_hex(4)}",
@@ -76,7 +88,7 @@ def ensure_group(account: Account, vpc_id: str, ranges: list[str]) -> str:
         VpcId=vpc_id,
         TagSpecifications=account.tag_specifications("security-group"),
     )
-    for operation, permission in rule_changes(group, ranges):
+    for operation, permission in rule_changes(group, ranges, label):
         for attempts_left in reversed(range(_NEW_GROUP_ATTEMPTS)):
             try:
                 account.call(operation, GroupId=group["GroupId"], IpPermissions=[permission])

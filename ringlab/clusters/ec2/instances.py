@@ -5,10 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ringlab.clusters.ec2.account import Account, Resource, tags_of
-from ringlab.clusters.ec2.lifetime import DEADLINE_TAG, LAUNCHED_TAG, read_time
+from ringlab.clusters.ec2.lifetime import DEADLINE_TAG, LAST_SECONDS, LAUNCHED_TAG, RENEWED_TAG, STOPS_TAG, read_time
 from ringlab.errors import RinglabError
 
 GONE_STATES = ("shutting-down", "terminated")
+OWNER_TAG = "ringlab:owner"
+OWNER_HOST_TAG = "ringlab:owner-host"
+RUN_TAG_PREFIX = "ringlab:run:"
 
 _POLL_SECONDS = 3.0
 _WAIT_SECONDS = 1200
@@ -35,13 +38,39 @@ class Instance:
     launched_at: float
     started_at: float
     launch_index: int
-    deadline: float | None  # When it terminates itself.
+    deadline: float | None  # When it powers itself off.
+    lifetime_from: float
+    stops: bool  # Whether it is known to keep its disk when it powers off.
+    spot_request: str | None
+    launched_by: str | None
+    launched_from: str | None
+    runs: dict[str, str]  # The id of each run whose files it holds, and the archive that they belong in.
+
+    @property
+    def stopped(self) -> bool:
+        return self.state in ("stopping", "stopped")
+
+    @property
+    def terminates(self) -> bool:
+        return bool(self.deadline) and not self.stops
+
+    @property
+    def expired(self) -> bool:
+        """Whether too little of its lifetime is left for a run."""
+        return self.deadline is not None and self.deadline < time.time() + LAST_SECONDS
+
+    @property
+    def woken(self) -> bool:
+        """Whether it was started after its deadline, and has been given no new one."""
+        return not self.stopped and self.deadline is not None and self.started_at > self.deadline
 
 
 def _instance(described: Resource) -> Instance:
     tags, interfaces = tags_of(described), described.get("NetworkInterfaces", [])
     address = described.get("PrivateIpAddress")
     primary: Resource = next((i for i in interfaces if i.get("PrivateIpAddress") == address), {})
+    # EC2's own launch time moves when an instance is stopped and started.
+    launched_at = read_time(tags.get(LAUNCHED_TAG)) or described["LaunchTime"].timestamp()
     return Instance(
         id=described["InstanceId"],
         state=described["State"]["Name"],
@@ -59,11 +88,16 @@ def _instance(described: Resource) -> Instance:
         primary_interface=primary.get("NetworkInterfaceId"),
         interfaces=len(interfaces),
         owner=primary.get("OwnerId"),
-        # EC2's own launch time moves when an instance is stopped and started.
-        launched_at=read_time(tags.get(LAUNCHED_TAG)) or described["LaunchTime"].timestamp(),
+        launched_at=launched_at,
         started_at=described["LaunchTime"].timestamp(),
         launch_index=int(described.get("AmiLaunchIndex", 0)),
         deadline=read_time(tags.get(DEADLINE_TAG)),
+        lifetime_from=read_time(tags.get(RENEWED_TAG)) or launched_at,
+        stops=STOPS_TAG in tags,
+        spot_request=described.get("SpotInstanceRequestId"),
+        launched_by=tags.get(OWNER_TAG),
+        launched_from=tags.get(OWNER_HOST_TAG),
+        runs={key.removeprefix(RUN_TAG_PREFIX): text for key, text in tags.items() if key.startswith(RUN_TAG_PREFIX)},
     )
 
 

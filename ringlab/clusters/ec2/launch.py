@@ -15,9 +15,10 @@ from ringlab.archive.folder import write_atomically
 from ringlab.clusters.ec2.account import Account, Resource
 from ringlab.clusters.ec2.advice import CAPACITY_CODES, NOT_OFFERED_CODE, AwsError
 from ringlab.clusters.ec2.instances import all_instances
-from ringlab.clusters.ec2.lifetime import DEADLINE_TAG, LAUNCHED_TAG, user_data, write_time
+from ringlab.clusters.ec2.lifetime import DEADLINE_TAG, LAUNCHED_TAG, STOPS_TAG, user_data, write_time
 from ringlab.clusters.ec2.logins import state_folder
 from ringlab.clusters.ec2.placement import Image, Subnet
+from ringlab.clusters.ec2.spot import SPOT_OPTIONS
 from ringlab.errors import Refusal
 from ringlab.places import Ec2Plan
 
@@ -31,6 +32,7 @@ class Order:
     key_name: str
     group_id: str
     placement_group: str | None
+    owner_tags: dict[str, str]
 
 
 def ensure_placement_group(account: Account) -> str:
@@ -53,8 +55,8 @@ def launch_request(account: Account, ec2: Ec2Plan, order: Order, subnet: Subnet,
     ]
     size_gib = max(order.image.least_gib, math.ceil(ec2.disk_bytes / 2**30))
     disk = {"VolumeSize": size_gib, "VolumeType": "gp3", "DeleteOnTermination": True}
-    times = {LAUNCHED_TAG: write_time(now), DEADLINE_TAG: write_time(deadline)}
-    spot = {"MarketType": "spot", "SpotOptions": {"SpotInstanceType": "one-time"}}
+    tags = {LAUNCHED_TAG: write_time(now), DEADLINE_TAG: write_time(deadline), STOPS_TAG: "stop", **order.owner_tags}
+    spot = {"MarketType": "spot", "SpotOptions": SPOT_OPTIONS}
     return {
         "ImageId": order.image.id,
         "InstanceType": ec2.instance_type,
@@ -68,11 +70,12 @@ def launch_request(account: Account, ec2: Ec2Plan, order: Order, subnet: Subnet,
         },
         "BlockDeviceMappings": [{"DeviceName": order.image.root_device, "Ebs": disk}],
         "MetadataOptions": {"HttpTokens": "required"},
-        "InstanceInitiatedShutdownBehavior": "terminate",
+        "InstanceInitiatedShutdownBehavior": "stop",
         "UserData": user_data(deadline),
         "TagSpecifications": [
-            *account.tag_specifications("instance", more=times),
+            *account.tag_specifications("instance", more=tags),
             *account.tag_specifications("volume", "network-interface"),
+            *(account.tag_specifications("spot-instances-request") if ec2.spot else []),
         ],
         **({"InstanceMarketOptions": spot} if ec2.spot else {}),
     }

@@ -1,4 +1,4 @@
-"""Makes a node terminate itself at a deadline, whatever becomes of the controller.
+"""Makes a node stop itself at a deadline, whatever becomes of the controller.
 
 User data runs on the first boot only, so it installs a timer and an absolute time, which both outlast a reboot.
 The tag is a copy for the controller to read, and is changed only after the node's own file.
@@ -10,7 +10,12 @@ import datetime
 from ringlab.node.deadline import DEADLINE_FILE, TIMER
 
 LAUNCHED_TAG = "ringlab:launched"
+RENEWED_TAG = "ringlab:renewed"  # When `up` last gave it a new lifetime.
 DEADLINE_TAG = "ringlab:deadline"
+STOPS_TAG = "ringlab:at-deadline"  # A node with a deadline and without this tag terminates instead.
+
+# With less than this left, a run would be told to save and stop almost as soon as it had started.
+LAST_SECONDS = 420
 
 _TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%z"
 
@@ -26,7 +31,7 @@ def read_time(text: str | None) -> float | None:
 
 
 def user_data(deadline: float) -> str:
-    # It is `poweroff` that ends an instance; `halt` leaves it running, and billed.
+    # It is `poweroff` that stops an instance; `halt` leaves it running, and billed.
     return f"""#!/bin/sh
 set -e
 mkdir -p "$(dirname {DEADLINE_FILE})" /usr/local/sbin /etc/systemd/system
@@ -39,7 +44,7 @@ END
 chmod 755 /usr/local/sbin/{TIMER}
 cat > /etc/systemd/system/{TIMER}.service <<'END'
 [Unit]
-Description=Terminate this instance if its ringlab lifetime is over
+Description=Stop this instance if its ringlab lifetime is over
 [Service]
 Type=oneshot
 ExecStart=/usr/local/sbin/{TIMER}

@@ -5,12 +5,19 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ringlab.clusters.ec2 import spot
 from ringlab.clusters.ec2.account import Account
 from ringlab.clusters.ec2.advice import AwsError
 from ringlab.clusters.ec2.instances import Instance, all_instances, await_instances
 from ringlab.clusters.ec2.logins import state_folder
 
-_IN_USE_CODES = ("DependencyViolation", "VolumeInUse", "InvalidPlacementGroup.InUse", "InvalidNetworkInterface.InUse")
+_IN_USE_CODES = (
+    "DependencyViolation",
+    "VolumeInUse",
+    "InvalidPlacementGroup.InUse",
+    "InvalidNetworkInterface.InUse",
+    "InvalidIPAddress.InUse",
+)
 _IN_USE_ATTEMPTS = 12
 _IN_USE_PAUSE_SECONDS = 5.0
 
@@ -51,6 +58,10 @@ class Holdings:
 def find_holdings(account: Account) -> Holdings:
     instances = [instance for instance in all_instances(account) if instance.state != "terminated"]
     others, problems = [], []
+    try:
+        others += [f"spot request {name}" for name in spot.standing_requests(account)]
+    except AwsError as error:
+        problems.append(f"cannot list each spot request: {error}")
     for kind in _KINDS:
         try:
             others += [f"{kind.noun} {name}" for name in _names(account, kind)]
@@ -69,10 +80,14 @@ def tear_down(account: Account, holdings: Holdings, say: Callable[[str], None]) 
     # One at a time, since EC2 refuses a whole call if one instance in it is protected.
     for instance in holdings.instances:
         try:
-            account.call("terminate_instances", InstanceIds=[instance.id])
+            spot.terminate(account, instance)
             ending.append(instance.id)
         except AwsError as error:
             problems.append(f"{instance.id} is STILL RUNNING: {error}")
+    try:
+        _cancel_other_requests(account, holdings)
+    except AwsError as error:
+        problems.append(f"a spot request may remain, and LAUNCH MORE NODES: {error}")
     if ending:
         say("The nodes are shutting down, which ends their billing. Waiting for them, to remove the rest.")
         await_instances(account, ending, "terminate", lambda instance: not instance or instance.state == "terminated")
@@ -85,6 +100,16 @@ def tear_down(account: Account, holdings: Holdings, say: Callable[[str], None]) 
     if not problems:
         shutil.rmtree(state_folder(account), ignore_errors=True)
     return problems
+
+
+def _cancel_other_requests(account: Account, holdings: Holdings) -> None:
+    """If a node was terminated by hand, its request launches another, which may lack the cluster's tag."""
+    known = {instance.spot_request for instance in holdings.instances}
+    for request_id, instance_id in spot.standing_requests(account).items():
+        if request_id not in known:
+            spot.cancel_request(account, request_id)
+            if instance_id:
+                account.call("terminate_instances", InstanceIds=[instance_id])
 
 
 def _delete(account: Account, kind: _Kind, name: str, attempts: int) -> str | None:

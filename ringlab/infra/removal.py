@@ -1,0 +1,169 @@
+"""Decides whether EC2 nodes may be terminated, and first collects this archive's runs from them."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringlab.archive.folder import Record, RunFolder, list_runs
+from ringlab.archive.record import is_complete
+from ringlab.clusters.cluster import in_parallel
+from ringlab.clusters.ec2.account import Account
+from ringlab.clusters.ec2.firewall import admit_caller
+from ringlab.clusters.ec2.instances import Instance, live_instances
+from ringlab.clusters.ec2.owners import describe_owner, not_own
+from ringlab.clusters.ec2.power import Awake, Logins
+from ringlab.config.schema import ClusterSettings
+from ringlab.control.uncollected import close_books, stop_and_collect, uncollected_runs
+from ringlab.control.whereabouts import load_whereabouts
+from ringlab.errors import Refusal, RinglabError
+from ringlab.plan import Plan
+
+
+def runs_on(plan: Plan, account: Account, ids: list[str] | None = None) -> list[tuple[RunFolder, Record]]:
+    """List this archive's uncollected runs on the cluster, or on some of its instances."""
+    return [
+        (run, record)
+        for run, record in uncollected_runs(Path(plan.archive_dir))
+        if (ec2 := record.get("ec2")) and (ec2["name"], ec2["region"]) == (account.cluster_name, account.region)
+        if ids is None or set(ids) & set(record["hosts"])
+    ]
+
+
+def _owners(instances: list[Instance]) -> str:
+    return " and ".join(dict.fromkeys(map(describe_owner, instances)))
+
+
+def check_owner(account: Account, instances: list[Instance]) -> None:
+    if foreign := not_own(account, instances):
+        runs = {run_id: origin for instance in instances for run_id, origin in instance.runs.items()}
+        lines = [
+            f"cluster {account.cluster_name} in {account.region} belongs to {_owners(foreign)}.",
+            *(f"It holds run {run_id}, from {origin}." for run_id, origin in sorted(runs.items())),
+            "Nothing was changed. For a cluster of your own, add cluster.name=NAME. To change this one, add --force.",
+        ]
+        raise Refusal("\n".join(lines))
+
+
+@dataclass(frozen=True)
+class Removal:
+    account: Account
+    plan: Plan
+    instances: list[Instance]
+    force: bool = False
+    collect: bool = True  # False gives up this archive's runs, and no others.
+
+    @property
+    def _ids(self) -> list[str]:
+        return [instance.id for instance in self.instances]
+
+    def _own_runs(self) -> list[tuple[RunFolder, Record]]:
+        return runs_on(self.plan, self.account, self._ids) if self.instances else []
+
+    def steps(self, look: bool) -> list[str]:
+        """Refuse, or say what will become of the runs. Changes nothing; `look` also asks the nodes that answer."""
+        self._check(look, strictly=False)
+        runs = [run.id for run, _ in self._own_runs()]
+        if not self.collect:
+            steps = [f"GIVE UP run {name}" for name in runs]
+        elif self.force:
+            steps = [f"stop and collect run {name}, or GIVE IT UP if its nodes do not answer" for name in runs]
+        else:
+            steps = [f"collect run {name}" for name in runs]
+        if self.force:
+            steps += [f"GIVE UP run {name}, from {origin}" for name, origin in self._tagged_elsewhere().items()]
+            if foreign := not_own(self.account, self.instances):
+                steps.append(f"remove nodes that belong to {_owners(foreign)}")
+        return [f"start {name}, to fetch what is on it" for name in self._to_wake()] + steps
+
+    @contextlib.contextmanager
+    def cleared(self, say: Callable[[str], None]) -> Iterator[None]:
+        """Refuse, or enter with nothing left on the nodes that may not be lost."""
+        assert self.plan.cluster.ec2
+        self._check(look=False, strictly=False)
+        runs = [run for run, _ in self._own_runs()]
+        if self.instances and (not self.force or (runs and self.collect)):
+            admit_caller(self.account, self.plan.cluster.ec2, say)
+        with contextlib.ExitStack() as stack:
+            try:
+                if ids := self._to_wake():
+                    stack.enter_context(Awake(self.account, self.plan.cluster, ids, say))
+            except RinglabError as error:
+                raise Refusal(f"{error}\nTo give those files up: orchestrate down --no-collect") from error
+            self._check(look=True, strictly=True)
+            if runs and self.collect:
+                self._collect(runs, say)
+                self._check(look=True, strictly=True)  # That took time, in which another run may have started.
+            yield
+        close_books(runs)
+
+    def _collect(self, runs: list[RunFolder], say: Callable[[str], None]) -> None:
+        try:
+            stop_and_collect(runs, say)
+            if not self.force and (left := [run.id for run in runs if not is_complete(run.read())]):
+                raise RinglabError(f"{', '.join(left)} could not be collected.")
+        except RinglabError as error:
+            raise RinglabError(
+                f"{error}\nThe nodes are kept, and STILL BILLED. To give those files up: orchestrate down --no-collect"
+            ) from error
+
+    def _to_wake(self) -> list[str]:
+        """List the stopped nodes that hold this archive's runs, or whose tags do not say what they hold."""
+        wanted = {instance.id for instance in self.instances if not (instance.launched_by or self.force)}
+        if self.collect:
+            wanted |= {host for _, record in self._own_runs() for host in record["hosts"]}
+        live = live_instances(self.account) if wanted else []
+        return [instance.id for instance in live if instance.id in wanted and (instance.stopped or instance.woken)]
+
+    def _tagged_elsewhere(self) -> dict[str, str]:
+        """Map the runs of other archives that the nodes are tagged with to those archives."""
+        here = {(run.id, host) for run, record in list_runs(Path(self.plan.archive_dir))[0] for host in record["hosts"]}
+        return {
+            run_id: origin
+            for instance in live_instances(self.account)
+            if instance.id in self._ids
+            for run_id, origin in instance.runs.items()
+            if (run_id, instance.id) not in here
+        }
+
+    def _check(self, look: bool, strictly: bool) -> None:
+        if self.force or not self.instances:
+            return
+        check_owner(self.account, self.instances)
+        obstacles = {
+            run_id: f"Run {run_id} has not been collected. Use `orchestrate attach` for it in {origin}."
+            for run_id, origin in self._tagged_elsewhere().items()
+        }
+        if look:
+            obstacles = self._ask_nodes(strictly) | obstacles
+        if obstacles:
+            lines = [
+                f"nodes of cluster {self.account.cluster_name} in {self.account.region} "
+                f"(owner: {_owners(self.instances)}) may hold results, so none was removed.",
+                *obstacles.values(),
+                "They are STILL BILLED. To remove them all the same, and lose what cannot be collected, add --force.",
+            ]
+            raise Refusal("\n".join(lines))
+
+    def _ask_nodes(self, strictly: bool) -> dict[str, str]:
+        """Describe what stands in the way. `strictly`, so does a silent node, unless its tags show it to be empty."""
+        own_runs, ids = self._own_runs(), self._ids
+        own = {path: run.id for run, _ in own_runs for path in load_whereabouts(run).paths}
+        work_dirs = sorted({self.plan.cluster.work_dir, ClusterSettings.work_dir, *map(os.path.dirname, own)})
+        logins = Logins(self.account, self.plan.cluster)
+        held, errors = in_parallel(lambda i: logins.call(ids[i], "held_runs", work_dirs=work_dirs), range(len(ids)))
+        obstacles = {}
+        for index, run in ((index, run) for index, runs in held.items() for run in runs):
+            name, state = run["run_id"], "is still running" if run["alive"] else "has not been collected"
+            if run["path"] not in own:
+                obstacles[name] = f"Run {name} on {ids[index]} {state}. Use `orchestrate attach` where it was started."
+            elif run["alive"] and self.collect:
+                obstacles[name] = f"Run {name} {state}. Wait for it, or end it with: orchestrate cancel {name}"
+        for index, error in errors.items() if strictly else ():
+            instance = self.instances[index]
+            runs = [run.id for run, record in own_runs if self.collect and instance.id in record["hosts"]]
+            if runs or not instance.launched_by:
+                holds = f"holds {', '.join(runs)}" if runs else "may hold runs"
+                obstacles[instance.id] = f"{instance.id} {holds}, and does not answer: {str(error).splitlines()[0]}"
+        return obstacles
