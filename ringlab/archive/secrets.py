@@ -3,11 +3,12 @@
 import fnmatch
 import os
 import re
+import urllib.parse
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ringlab.archive.redaction import URL_KEYS, is_code, redact_text
-from ringlab.config.secrets import config_secrets, text_secrets
+from ringlab.config.secrets import config_secrets, text_secrets, text_settings
 from ringlab.node.secret_names import describes_something, is_path, looks_random
 from ringlab.node.secret_text import secrets_in_text, with_parts
 from ringlab.plan import Plan
@@ -30,8 +31,19 @@ def plan_secrets(plan: Plan) -> list[str]:
     urls = [plan.config[section][name] or "" for section, _, name in (key.partition(".") for key in URL_KEYS)]
     queries = [part for url in urls for part in with_parts(url.partition("?")[2])]
     # A key may have been typed from such a file, or be read from it, though it is not shipped.
-    nearby = file_secrets(Path(plan.workdir), filter(_is_secret_file, os.listdir(plan.workdir)))
+    beside = [path.name for path in Path(plan.workdir).glob("*")]
+    nearby = file_secrets(Path(plan.workdir), filter(_is_secret_file, beside))
     return config_secrets({**plan.config, "env": plan.env}) + queries + nearby
+
+
+def node_secrets(plan: Plan, secrets: Sequence[str], shipped: Sequence[str]) -> list[str]:
+    """Return those that the nodes have to star. A secret that no rank can see is not sent to another machine."""
+    if plan.cluster.here or plan.in_place:
+        return sorted(set(secrets))
+    settings = text_settings({**plan.config, "env": plan.env})
+    sent = "\n".join(value if isinstance(value, str) else "\n".join(value) for _, value in settings)
+    decoded = urllib.parse.unquote(sent)
+    return sorted({*shipped, *(secret for secret in secrets if secret in sent or secret in decoded)})
 
 
 def file_secrets(root: Path, names: Iterable[str]) -> list[str]:

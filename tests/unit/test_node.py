@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from ringlab.archive.reading import read_rows
 from ringlab.bundled import PACKAGE
-from ringlab.node import cap, masking, network, telemetry, transfer, wire
+from ringlab.node import cap, masking, network, telemetry, wire
 from ringlab.node.errors import NodeError
 from ringlab.node.link import Follower, Leader
 from ringlab.node.probe.steps import StepWriter

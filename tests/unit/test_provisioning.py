@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ringlab.archive.record import resolved_config
+from ringlab.archive.secrets import plan_secrets
 from ringlab.config.compose import compose, compose_for
 from ringlab.config.default_cluster import FILE_NAME, default_cluster_text
-from ringlab.control.launch import plan_secrets
 from ringlab.errors import Refusal
 from ringlab.infra.disks import INSTANCE_STORE, candidate_disks
 from ringlab.infra.gpus import driver_packages, read_pci, torch_build

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ringlab.archive.record import planned_record, resolved_config
 from ringlab.archive.redaction import redact_arguments, redact_diff, redact_script
-from ringlab.archive.secrets import file_secrets, holds_secret, plan_secrets
+from ringlab.archive.secrets import file_secrets, holds_secret, node_secrets, plan_secrets
 from ringlab.config.compose import compose
 from ringlab.config.saved import restore
 from ringlab.config.secrets import argument_secrets
@@ -275,3 +275,12 @@ def test_a_jobs_name_flags_and_script_keep_no_secret_and_a_rerun_asks_for_it(tmp
     with pytest.raises(Refusal, match=r"slurm\.flags held a secret"):
         refill_secrets(restore(config, typed[2:3], tmp_path).settings)
     refill_secrets(restore(config, typed[2:], tmp_path).settings)
+
+
+def test_a_secret_that_stays_at_home_is_not_sent_to_the_nodes_to_be_starred(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", HEX)
+    monkeypatch.setenv("ACME_TOKEN", WEAK)
+    (tmp_path / ".env").write_text(f"API_KEY={MIXED}")
+    plan = make_plan(compose(["cluster=ssh", "cluster.hosts=[a]", f"+env.ACME={WEAK}"], tmp_path), tmp_path)
+    assert {HEX, WEAK, MIXED} <= set(plan_secrets(plan))
+    assert node_secrets(plan, plan_secrets(plan), ["shipped"]) == [WEAK, "shipped"]
