@@ -9,6 +9,7 @@ from ringlab.config.checks import check_settings
 from ringlab.config.schema import SCHEDULERS, Composed, DataSettings, HardwareSettings, Settings, SetupSettings
 from ringlab.config.secrets import public_name
 from ringlab.config.units import parse_duration, parse_rate, parse_size
+from ringlab.errors import Refusal
 from ringlab.jobs.allocation import Allocation, current_allocation, login_site
 from ringlab.jobs.request import JobPlan, Needs, job_gpus, plan_job, time_limit
 from ringlab.jobs.script import render_script
@@ -53,6 +54,8 @@ class Plan:
     job_gpus: int  # On each of a job's nodes.
     workdir: str
     code_dir: str | None  # What is shipped; None for a payload of ours.
+    included: tuple[str, ...]  # Ignored paths that are shipped all the same.
+    in_place: bool  # Whether the ranks run in `code_dir` itself.
     snapshot_limit_bytes: int
     archive_dir: str
     config: dict[str, Any]
@@ -147,12 +150,14 @@ def make_plan(
     replay = plan_replay(settings, workdir) if payload == "mimic" else None
     name = settings.name or _default_name(composed, settings, main, data, training is not None, replay)
     name = public_name(name, dataclasses.asdict(settings))
+    checkpoints = plan_checkpoints(settings, saves=training is not None)
     gpus, job = job_gpus(settings, composed.given, allocation) if scheduled else 0, None
     if scheduled:
         roles = tuple(
             dataclasses.replace(role, nproc=role.nproc or settings.resources.gpus or gpus or 1) for role in roles
         )
-        job = _plan_job(composed, settings, allocation, roles, Needs(name, [], 1, gpus, training is not None, short))
+        needs = Needs(name, [], 1, gpus, training is not None, short, checkpoints.grace_seconds)
+        job = _plan_job(composed, settings, allocation, roles, needs)
     return Plan(
         name=name,
         cluster=cluster,
@@ -181,18 +186,31 @@ def make_plan(
         startup_timeout_seconds=parse_duration("startup_timeout", settings.startup_timeout),
         peer_timeout_seconds=parse_duration("peer_timeout", settings.peer_timeout),
         resources=plan_resources(settings),
-        checkpoints=plan_checkpoints(settings, saves=training is not None),
+        checkpoints=checkpoints,
         retries=settings.retries,
         rehearsal=plan_rehearsal(settings, short == "rehearsal", time_limit(settings) if scheduled else None),
         job=job,
         job_gpus=gpus,
         workdir=str(workdir),
         code_dir=str(code_dir or workdir) if runs and not all(role.payload for role in roles) else None,
+        included=tuple(settings.code.include),
+        in_place=runs and _runs_in_place(settings, roles),
         snapshot_limit_bytes=parse_size("snapshot_limit", settings.snapshot_limit),
         archive_dir=on_controller(settings.archive_dir, workdir),
         config={**dataclasses.asdict(settings), "name": name, "nodes": nodes},
         notes=(*_notes(composed, payload, replay), *_place_notes(composed, cluster, job, workdir)) if runs else (),
     )
+
+
+def _runs_in_place(settings: Settings, roles: tuple[Role, ...]) -> bool:
+    if not settings.code.in_place or all(role.payload for role in roles):
+        return False
+    if ours := [role.name for role in roles if role.payload]:
+        raise Refusal(
+            f"the role {ours[0]} is a payload of ours, which has to be shipped, so the run cannot be in place.\n"
+            "Leave out code.in_place, and name any ignored paths with code.include=[PATH]."
+        )
+    return True
 
 
 def _default_name(

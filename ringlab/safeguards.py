@@ -8,6 +8,7 @@ from ringlab.config.units import parse_duration, parse_size
 from ringlab.errors import Refusal
 
 _LEAST_MEMORY_BYTES = 16 << 20
+_GRACE_SECONDS = 30.0  # From TERM to KILL, as under torchrun.
 _SAVING_SECONDS = 60.0  # What our payloads get to write a checkpoint before they are killed.
 
 
@@ -24,7 +25,7 @@ class Resources:
 class Checkpoints:
     every_seconds: float | None
     every_steps: int | None
-    grace_seconds: float | None
+    grace_seconds: float
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def plan_checkpoints(settings: Settings, saves: bool) -> Checkpoints:
     asked = settings.checkpoint
     grace_seconds = parse_duration("checkpoint.grace", asked.grace) if asked.grace else None
     every_seconds = parse_duration("checkpoint.every", asked.every) if asked.every else None
-    return Checkpoints(every_seconds, asked.steps, grace_seconds or (_SAVING_SECONDS if saves else None))
+    return Checkpoints(every_seconds, asked.steps, grace_seconds or (_SAVING_SECONDS if saves else _GRACE_SECONDS))
 
 
 def plan_rehearsal(settings: Settings, now: bool, job_seconds: float | None) -> Rehearsal:

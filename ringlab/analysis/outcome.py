@@ -43,6 +43,10 @@ def decide_outcome(run: RunFolder, record: Record, ranks: list[RankFiles], event
     overtaken = _KINDS_OF_STATES.get((record.get("job") or {}).get("state", ""), "cancelled") != "cancelled"
     if cause == "cancel" or (unsure and not overtaken and first_event(told, "cancel_requested")):
         return "cancelled", None
+    if cause == "lifetime":
+        advice = ["Start the nodes again with `orchestrate up`, and then resume."]
+        message = f"it was stopped ahead of the end of the lifetime of {name_node(record, ending['node'])}"
+        return "timed_out", failure("timeout", ending["node"], message, cause="lifetime", advice=advice)
     if record.get("job") and (by_scheduler := _ended_by_scheduler(record, endings, ending, job_log, last)):
         return by_scheduler
     if cause == "timeout":
@@ -105,7 +109,7 @@ def _ended_by_scheduler(
         return (
             ("failed", failure("preempted", None, f"{name} was stopped and requeued")) if cause == "stopped" else None
         )
-    kind = _KINDS_OF_STATES.get(job["state"])
+    kind = "timeout" if cause == "time_limit" else _KINDS_OF_STATES.get(job["state"])
     if not kind and cause in ("stopped", "node_lost"):
         kind = next((s.kind for line in reversed(lines) for s in matching(line, {"job"}) if s.only_when), None)
     if kind == "cancelled":
@@ -116,7 +120,8 @@ def _ended_by_scheduler(
             + ", or let it requeue itself with retries=N" * (record["cluster"] == "slurm")
             + "."
         ]
-        return "timed_out", failure(kind, None, f"{name} reached its time limit", evidence=lines, advice=advice)
+        what = "was stopped ahead of" if cause == "time_limit" else "reached"
+        return "timed_out", failure(kind, None, f"{name} {what} its time limit", evidence=lines, advice=advice)
     if kind == "preempted":
         return "failed", failure(kind, None, f"{name} was preempted", evidence=lines)
     if kind == "node_lost":

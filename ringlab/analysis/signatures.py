@@ -69,7 +69,7 @@ SIGNATURES = (
     Signature(r"DUE TO TIME LIMIT|job killed: walltime", kind="timeout", cause="time_limit", only_when="job"),
     Signature(r"DUE TO (PREEMPTION|JOB REQUEUE)", kind="preempted", cause="preempted", only_when="job"),
     Signature(r"DUE TO NODE FAILURE", kind="node_lost", cause="node_lost", only_when="job"),
-    Signature(r"CANCELLED AT \S+ \*\*\*", kind="cancelled", only_when="job"),
+    Signature(r"CANCELLED AT \S+ (DUE to SIGNAL .* )?\*\*\*", kind="cancelled", only_when="job"),
     Signature(
         r"CPU binding outside of job step allocation",
         "srun inherited SLURM_CPU_BIND or its like from another step. Unset those before starting one yourself.",

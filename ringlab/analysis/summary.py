@@ -10,6 +10,7 @@ from ringlab.analysis.contention import contention_findings
 from ringlab.analysis.memory import memory_findings, read_footprint
 from ringlab.analysis.outcome import Events, decide_outcome
 from ringlab.analysis.rehearsal import project
+from ringlab.analysis.saves import save_findings
 from ringlab.analysis.slowness import step_findings
 from ringlab.analysis.startup import summarise_startup
 from ringlab.analysis.steps import read_paces, summarise_steps
@@ -25,6 +26,8 @@ def summarise(run: RunFolder, record: Record, ended: bool) -> Record:
     record, paces = dict(record), read_paces(ranks)
     placed = {event["node"]: event["facts"]["host"] for event in events if event["event"] == "placed"}
     record["hosts"] = [placed.get(index, host) for index, host in enumerate(record["hosts"])]
+    if record.get("job") and not record["job"]["id"]:  # It may have been found since.
+        record["job"] = {**record["job"], "id": (run.read_json("cluster.json").get("job") or {}).get("id")}
     record["steps"] = summarise_steps(ranks, paces)
     record["startup"] = summarise_startup(run, by_node, ranks)
     record["resources"] = _resources(record, events)
@@ -54,6 +57,7 @@ def summarise(run: RunFolder, record: Record, ended: bool) -> Record:
     window = (paces[0].began_seconds, paces[0].ended_seconds) if paces else (0.0, math.inf)
     footprints = [own for rank in ranks if (own := read_footprint(rank, window))]
     record["findings"] = [
+        *save_findings(record, ranks, events, ended),
         *contention_findings(run, record, ranks, events, window),
         *memory_findings(run, record, footprints, events, window),
         *step_findings(run, record, paces),

@@ -1,13 +1,15 @@
 """Talks to PBS Professional or OpenPBS."""
 
 import re
+from pathlib import PurePosixPath
 
 from ringlab.clusters.agent import Unreachable
 from ringlab.clusters.queues import Ask, JobState, Reply
 from ringlab.jobs.request import JobPlan
 from ringlab.jobs.script import FILE_NAME
 
-_PHASES = {**dict.fromkeys("QHWTM", "queued"), **dict.fromkeys("RBSU", "running"), "E": "ending"}
+# A job in any other state counts as running, since the folder of one that has ended is deleted.
+_PHASES = {**dict.fromkeys("QHWTM", "queued"), "E": "ending", **dict.fromkeys("FXC", "ended")}
 # Exit statuses of PBS's own, in Slurm's words, which the archive uses.
 _ENDINGS = {
     "0": "COMPLETED",
@@ -21,6 +23,7 @@ _ENDINGS = {
 
 class Pbs:
     submitter = "qsub"
+    id_pattern = r"^\d+\S*"
     job_variables = r"PBS_(JOB.*|NODE.*|O_.*|TASKNUM|QUEUE|ENVIRONMENT|MOMPORT)|(PALS|PMIX?)_.*"
     step_variables = r"PALS_(LOCAL_)?RANKID|PMIX?_.*"
     folder_variable = "PBS_O_WORKDIR"
@@ -34,22 +37,32 @@ class Pbs:
         reply = ask(["qstat", "-Q", *queue])
         return reply.complaint if reply.status == 127 or "unknown queue" in reply.errors.lower() else None
 
-    def submit(self, ask: Ask, job: JobPlan, folder: str) -> Reply:
-        return ask(["qsub", FILE_NAME], cwd=folder).narrowed(r"^\d+\S*")
+    def submission(self, job: JobPlan, folder: str) -> list[str]:
+        return ["qsub", FILE_NAME]
+
+    def find(self, ask: Ask, folder: str) -> str | None:
+        reply = ask(["qstat", "-f"])
+        if reply.status:
+            raise Unreachable(f"qstat does not answer: {reply.complaint}")
+        jobs = reply.output.replace("\n\t", "").split("Job Id: ")[1:]
+        return next((job.split()[0] for job in jobs if f"/{PurePosixPath(folder).name}/archive/" in job), None)
 
     def state(self, ask: Ask, job_id: str) -> JobState:
         reply = ask(["qstat", "-f", job_id])
-        if reply.status and re.search("has finished|Unknown Job", reply.errors, re.IGNORECASE):
+        left_queue = reply.status and re.search("has finished|Unknown Job", reply.errors, re.IGNORECASE)
+        if left_queue:
             reply = ask(["qstat", "-x", "-f", job_id])
         elif reply.status:
             raise Unreachable(f"qstat does not answer: {reply.complaint}")
         # A long value goes on after a line end and a tab.
         fields = dict(re.findall(r"^ +([\w.]+) = (.*)", reply.output.replace("\n\t", ""), re.MULTILINE))
         letter, comment = fields.get("job_state"), fields.get("comment")
-        if letter in _PHASES:
-            waits = _PHASES[letter] == "queued"
+        if not (letter or left_queue):
+            raise Unreachable(f"cannot read qstat's answer: {reply.complaint}")
+        if letter and (phase := _PHASES.get(letter, "running")) != "ended":
+            waits = phase == "queued"
             return JobState(
-                _PHASES[letter],
+                phase,
                 letter,
                 comment if waits else None,
                 fields.get("estimated.start_time") if waits else None,

@@ -37,6 +37,7 @@ class JobState:
 
 class Queue(Protocol):
     submitter: str
+    id_pattern: str  # Finds the job's id in what the submitter prints.
     job_variables: str  # A pattern for those that a new job must not inherit from the one that it is submitted in.
     step_variables: str  # The same, for a new step.
     folder_variable: str
@@ -47,7 +48,11 @@ class Queue(Protocol):
     def test(self, ask: Ask, job: JobPlan, script: str) -> str | None:
         """Say why the job would never run."""
 
-    def submit(self, ask: Ask, job: JobPlan, folder: str) -> Reply: ...
+    def submission(self, job: JobPlan, folder: str) -> list[str]:
+        """Return the command that submits the job, to be run in its folder."""
+
+    def find(self, ask: Ask, folder: str) -> str | None:
+        """Return the id of the job that was submitted from this folder. Raise Unreachable if that is not known."""
 
     def state(self, ask: Ask, job_id: str) -> JobState:
         """Raise Unreachable if the scheduler does not answer."""

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import json
+import re
 
 from ringlab.clusters.agent import Agent, NodeProblem, Unreachable, local_agent
 from ringlab.clusters.cluster import Attachment, Job, Nodes, Started, Wiring
@@ -12,6 +14,7 @@ from ringlab.config.checks import predict_instead
 from ringlab.config.units import format_rate
 from ringlab.errors import RinglabError
 from ringlab.jobs.script import FILE_NAME
+from ringlab.node.job_requests import JOB_FILE
 from ringlab.node.network import LOOPBACK
 from ringlab.node.survey import Facts
 from ringlab.places import ClusterPlan
@@ -36,8 +39,8 @@ class SchedulerCluster:
 
         return host_agent(resolve_target(plan.login, plan.ssh_config), plan.python, plan.environment)
 
-    def _ask(self, nodes: Nodes) -> Ask:
-        call = functools.partial(nodes[0].call, "command", dropped=self.queue.job_variables, seconds=_COMMAND_SECONDS)
+    def _ask(self, nodes: Nodes, request: str = "command") -> Ask:
+        call = functools.partial(nodes[0].call, request, dropped=self.queue.job_variables, seconds=_COMMAND_SECONDS)
         return lambda argv, **more: Reply(*call(argv=argv, patience_seconds=_COMMAND_SECONDS + 10, **more))
 
     def wire(self, nodes: Nodes, plan: Plan, facts: dict[int, Facts]) -> Wiring:
@@ -74,17 +77,33 @@ class SchedulerCluster:
 
     def _submit(self, nodes: Nodes, plan: Plan, folder: str) -> Job:
         assert plan.job
+        ask, grace_seconds = self._ask(nodes), plan.checkpoints.grace_seconds
+        job = Job(plan.job.allocation or "", None, self.queue.name(ask), plan.job.requeues, grace_seconds)
+        nodes[0].call("write_script", path=folder, name=JOB_FILE, text=json.dumps(dataclasses.asdict(job)))
         nodes[0].call("write_script", path=folder, name=FILE_NAME, text=plan.script)
-        ask, grace_seconds = self._ask(nodes), plan.checkpoints.grace_seconds or 0.0
-        job = Job("", None, self.queue.name(ask), plan.job.requeues, grace_seconds)
         if plan.job.allocation:
             dropped, added = self.queue.step_variables, {self.queue.folder_variable: folder}
             mark = nodes[0].call("run_script", path=folder, name=FILE_NAME, dropped=dropped, added=added)
-            return dataclasses.replace(job, id=plan.job.allocation, script_mark=mark)
-        reply = self.queue.submit(ask, plan.job, folder)
+            return dataclasses.replace(job, script_mark=mark)
+        argv = self.queue.submission(plan.job, folder)
+        reply = self._ask(nodes, "submit")(argv, path=folder).narrowed(self.queue.id_pattern)
         if reply.status:
             raise NodeProblem(f"{self.queue.submitter} refused the job: {reply.complaint}")
         return dataclasses.replace(job, id=reply.output)
+
+    def find_job(self, nodes: Nodes, folder: str) -> Job | None:
+        """Find a job whose id never reached the controller. Raise Unreachable unless it is sure that there is none."""
+        left = nodes[0].call("submission", path=folder, script_name=FILE_NAME)
+        if not left:
+            return None
+        job = Job(**json.loads(left["job"])) if left["job"] else Job("")
+        if job.id:  # It is in an allocation.
+            return dataclasses.replace(job, script_mark=left["answer"]) if left["answer"] else None
+        printed = re.search(self.queue.id_pattern, left["answer"], re.MULTILINE)
+        job_id = printed[0] if printed else self.queue.find(self._ask_about(nodes, job), folder)
+        if not job_id and left["waiting"]:
+            raise Unreachable(f"{self.queue.submitter} has not answered yet")
+        return dataclasses.replace(job, id=job_id) if job_id else None
 
     def _ask_about(self, nodes: Nodes, job: Job) -> Ask:
         ask = self._ask(nodes)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from pathlib import PurePosixPath
 
 from ringlab.clusters.agent import Unreachable
 from ringlab.clusters.queues import Ask, JobState, Reply
@@ -11,9 +12,12 @@ from ringlab.jobs.flags import as_words
 from ringlab.jobs.request import JobPlan
 from ringlab.jobs.script import FILE_NAME
 
+# A job in any other state counts as running, since the folder of one that has ended is deleted.
 _PHASES = {
     **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "CONFIGURING"), "queued"),
-    **dict.fromkeys(("RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"), "running"),
+    **dict.fromkeys(("SPECIAL_EXIT", "EXPEDITING"), "queued"),
+    **dict.fromkeys(("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "DEADLINE", "OUT_OF_MEMORY"), "ended"),
+    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "LAUNCH_FAILED"), "ended"),
     **dict.fromkeys(("COMPLETING", "STAGE_OUT"), "ending"),
 }
 # Reasons for which a job that was accepted never starts.
@@ -21,13 +25,13 @@ _HOPELESS = (
     "PartitionTimeLimit",
     "PartitionConfig",
     "BadConstraints",
-    "InvalidAccount",
     "InvalidQOS",
 )
 
 
 class Slurm:
     submitter = "sbatch"
+    id_pattern = r"^\d+"
     job_variables = (
         r"SLURM_(?!CONF|JWT).*|(SLURMD|SRUN|SQUEUE|SCANCEL|SLINGSHOT|PMIX?)_.*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES"
         r"|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
@@ -59,23 +63,38 @@ class Slurm:
                 return f"slurm.time is over the time limit of partition {partition[1]}, {limit}"
         return None
 
-    def submit(self, ask: Ask, job: JobPlan, folder: str) -> Reply:
-        return ask([*self._sbatch(job), "--parsable", FILE_NAME], cwd=folder).narrowed(r"^\d+")
+    def submission(self, job: JobPlan, folder: str) -> list[str]:
+        return [*self._sbatch(job), f"--output={_literal(f'{folder}/archive/job.log')}", "--parsable", FILE_NAME]
+
+    def find(self, ask: Ask, folder: str) -> str | None:
+        reply = ask(["squeue", "--noheader", "--states=all", "--me", "--format=%i %Z"])
+        if reply.status:
+            raise Unreachable(f"squeue does not answer: {reply.complaint}")
+        # By its name alone, since Slurm may know the path with its links resolved.
+        ours = (line for line in reply.output.splitlines() if line.endswith(f"/{PurePosixPath(folder).name}"))
+        return next((line.split()[0] for line in ours), None)
 
     def state(self, ask: Ask, job_id: str) -> JobState:
         reply = ask(["squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%S|%r"])
         if reply.status and "Invalid job id" not in reply.errors:
             raise Unreachable(f"squeue does not answer: {reply.complaint}")
         if not (found := re.search(r"^(\w+)\|([^|\n]*)\|(.*)", reply.output, re.MULTILINE)):
+            if reply.output.strip():
+                raise Unreachable(f"cannot read squeue's answer: {reply.complaint}")
             reply = ask(["sacct", "--noheader", "--allocations", "--parsable2", f"--jobs={job_id}", "--format=State"])
             state = "" if reply.status else "".join(reply.output.split()[:1])
-            return JobState(_PHASES.get(state, "ended"), state or None)
-        phase = _PHASES.get(found[1], "ended")
+            return JobState(_PHASES.get(state, "running") if state else "ended", state or None)
+        phase = _PHASES.get(found[1], "running")
         expected = found[2] if phase == "queued" and found[2][:1].isdigit() else None
         return JobState(phase, found[1], None if found[3] == "None" else found[3], expected)
 
     def cancel(self, ask: Ask, job_id: str) -> Reply:
         return ask(["scancel", job_id])
+
+
+def _literal(path: str) -> str:
+    """Escape a file name for Slurm, which expands a % unless the name has a backslash."""
+    return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
 def is_hopeless(state: JobState) -> bool:

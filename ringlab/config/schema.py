@@ -244,6 +244,12 @@ class ContainerSettings:
 
 
 @dataclass
+class CodeSettings:
+    include: list[str] = field(default_factory=list)
+    in_place: bool = False
+
+
+@dataclass
 class Settings:
     name: str | None = None
     nodes: int | None = None
@@ -268,6 +274,7 @@ class Settings:
     roles: dict[str, RoleSettings] = field(default_factory=dict)
     snapshot_limit: str = "1GiB"
     archive_dir: str = "log_archives"
+    code: CodeSettings = field(default_factory=CodeSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     data: DataSettings = field(default_factory=DataSettings)
     train: TrainSettings = field(default_factory=TrainSettings)

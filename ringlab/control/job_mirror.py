@@ -38,20 +38,30 @@ class JobMirror(Mirror):
         self._run, self._nodes, self._where = run, nodes, where
         self._cluster = _scheduler(nodes)
         self._files = [NodeMirror(run, nodes, news, index, where.paths, None) for index in range(len(where.paths))]
-        self.ended_at = None if where.job and not any(own.ended_at for own in self._files) else time.monotonic()
+        self.ended_at = time.monotonic() if any(own.ended_at for own in self._files) else None
         self._state: JobState | None = None
         self._markers: list[str] = []
         self._changed_at = self._ask_at = time.monotonic()
         self._cancelled_at: float | None = None
         self._tell_at = 0.0
 
+    def _find_job(self) -> None:
+        """The controller may have died while it submitted, or sbatch may have failed after the job was accepted."""
+        if job := self._cluster.find_job(self._nodes, self._where.paths[0]):
+            self._where = dataclasses.replace(self._where, job=job)
+            self._where.save(self._run)
+
     def _poll(self, once: bool) -> float:
+        if not self._where.job:
+            self._find_job()
+        if not self._where.job:
+            self.ended_at = time.monotonic()
+            return 0.0
         now, markers = time.monotonic(), self._nodes[0].call("markers", path=self._where.paths[0])
         if markers != self._markers:
             self._changed_at = self._ask_at = now
         self._markers = markers
         exited = "exit" in markers and "requeue" not in markers
-        assert self._where.job
         # PBS has still to copy its own log into the folder.
         if exited and "finished" in markers and (self._where.job.script_mark or self._where.cluster.kind == "slurm"):
             self._learn(JobState("ended", None if self._where.job.script_mark else "COMPLETED"))
@@ -82,9 +92,8 @@ class JobMirror(Mirror):
             # The files still tell how it goes.
             phase = "ended" if exited and not job.requeues else "running" if self._markers else "queued"
             state = JobState(phase, None, str(error))
-        if (exited and job.script_mark) or (
-            state.phase == "ending" and not job.requeues and now - self._changed_at > _ENDING_SECONDS
-        ):
+        overdue = now - self._changed_at > _ENDING_SECONDS + job.grace_seconds
+        if (exited and job.script_mark) or (state.phase == "ending" and not job.requeues and overdue):
             state = JobState("ended")
         if is_hopeless(state):
             message = f"job {job.id} would never start ({state.reason}), so it was cancelled"
@@ -98,7 +107,8 @@ class JobMirror(Mirror):
             if not self._state or state.phase != self._state.phase:
                 self._changed_at = time.monotonic()
             self._state = state
-            self._news.put({"event": "job", **dataclasses.asdict(state)})
+            assert self._where.job
+            self._news.put({"event": "job", "id": self._where.job.id, **dataclasses.asdict(state)})
 
     def _cancel(self, now: float) -> None:
         assert self._state and self._where.job

@@ -15,6 +15,7 @@ from ringlab.jobs.slingshot import NETWORK_FLAGS, arrangement, slingshot_needs
 _PBS_SECONDS = 1800
 _REHEARSAL_START_SECONDS = 14 * 60
 _WARNING_SECONDS = (10, 120)  # Before the time limit: a tenth of it, within these.
+_REQUEUE_SECONDS = 30  # Beside the grace: Slurm's warning can come late, and the script has to requeue the job.
 
 Options = list[tuple[str, str]]
 
@@ -44,6 +45,7 @@ class Needs:
     gpus: int
     warned: bool  # Whether the ranks have a use for a warning.
     development: str | None  # A "rehearsal" or a "shell" belongs in the site's development queue.
+    grace_seconds: float
 
     @property
     def nodes(self) -> int:
@@ -87,6 +89,8 @@ def plan_job(settings: Settings, given: Mapping[str, object], allocation: Alloca
         seconds = min(seconds or math.inf, slice_seconds)
     warning_seconds = min(_WARNING_SECONDS[1], max(_WARNING_SECONDS[0], (seconds or math.inf) / 10))
     requeues = on_slurm and settings.retries > 0 and not allocation
+    if requeues:
+        warning_seconds = max(warning_seconds, min(needs.grace_seconds + _REQUEUE_SECONDS, (seconds or math.inf) / 2))
     name = re.sub(r"[^A-Za-z0-9_.-]+", "_", needs.name).strip("_.-")[:48] or "run"
     slingshot = slingshot_needs(settings, needs.steps) if on_slurm else set()
     if on_slurm:

@@ -39,8 +39,10 @@ def render_script(job: JobPlan, environment: Sequence[str], python: str, steps: 
         """trap 'echo $? >"$RINGLAB_JOB/exit"' EXIT""",
         """trap 'touch "$RINGLAB_JOB/warned"' USR1""",
         "trap : TERM  # The steps get it too, and need a moment to stop.",
-        "",
     ]
+    if not slurm and job.time_seconds:
+        lines.append(f"export RINGLAB_JOB_END=$(($(date +%s) + {job.time_seconds:.0f}))")
+    lines.append("")
     for line in environment:
         lines += ["# shellcheck source=/dev/null"] * line.startswith("source ") + [f"{line} || exit"]
     lines += ["cd runtime || exit", *[_VNI_WRAPPER] * job.keeps_job_vni, ""]

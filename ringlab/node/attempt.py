@@ -25,6 +25,7 @@ from .reservation import Reservation
 from .servers import Servers
 from .spec import Ending, NodeSpec
 from .telemetry import Telemetry
+from .time_limits import JobLimit, lifetime_is_near
 from .tools import read_text
 from .usage import Competitors
 
@@ -33,7 +34,8 @@ _LAST_WORDS_SECONDS = 1.5
 _STACK_SECONDS = 1.0  # Also time for other nodes to dump theirs before our ranks go.
 _FAREWELL_SECONDS = 5.0
 _LOOK_SECONDS = 0.1
-_BLAMELESS = ("timeout", "stopped", "requeue", "cancel")
+_SIGNAL_SECONDS = 1.0  # A scheduler signals one node after another.
+_FAULTS = ("rank", "hang", "node_lost")
 
 
 class Attempt:
@@ -48,6 +50,7 @@ class Attempt:
         self._progress_before = (0, 0)
         self._stepping_since: float | None = None
         self._warned = False
+        self._job_limit = JobLimit(spec, loop) if spec.job else None
         self._cap = contextlib.ExitStack()
 
     @property
@@ -160,6 +163,7 @@ class Attempt:
             if self._folder.cancel.exists():
                 self._abort("cancel")
             self._heed_warnings(now)
+            self._heed_limits()
         if number := self._loop.stop_signal:
             self._abort(
                 "stopped" if spec.job else "node_lost", f"its supervisor was sent {signal.Signals(number).name}"
@@ -188,6 +192,17 @@ class Attempt:
             for ranks in self._roles:
                 ranks.warn()
 
+    def _heed_limits(self) -> None:
+        if not self._job_limit:
+            if lifetime_is_near(self.spec.grace_seconds):
+                self._abort("lifetime")
+        # Ranks that would save nothing may as well use all of the job's time. A role's first node looks for all.
+        elif self.spec.roles[0].group_rank == 0 and self._may_save() and self._job_limit.is_near():
+            self._abort("time_limit")
+
+    def _may_save(self) -> bool:
+        return any(ranks.may_save if isinstance(ranks, Ranks) else ranks.running for ranks in self._roles)
+
     def _count_progress(self) -> tuple[int, int]:
         counts = [progress(self._folder.archive / role.subfolder) for role in self.spec.roles]
         return sum(steps for steps, _ in counts), sum(output for _, output in counts)
@@ -212,6 +227,8 @@ class Attempt:
 
     def _stop_ranks(self, around: Surroundings) -> None:
         cause = self._link.ending and self._link.ending.cause
+        if cause == "stopped":
+            self._loop.wait(lambda: bool(self._loop.stop_signal), _SIGNAL_SECONDS)
         if self._loop.stop_signal and self.spec.job:
             self._cap.close()  # The scheduler's KILL may come before the ranks are gone.
         if cause == "rank":
@@ -220,7 +237,9 @@ class Attempt:
             for ranks in self._roles:
                 ranks.dump_stacks()
             self._loop.wait(lambda: False, _STACK_SECONDS)
-        grace_seconds = (self.spec.grace_seconds if cause in _BLAMELESS else None) or RANK_TERM_SECONDS
+        # Our trainer saves only when every rank agrees to, which after a fault they cannot.
+        futile = cause in _FAULTS and any(role.hears_warnings for role in self.spec.roles)
+        grace_seconds = RANK_TERM_SECONDS if futile else self.spec.grace_seconds
         stop_containers([r for r in self._roles if isinstance(r, ContainedRanks)], self._loop, grace_seconds)
         stop_ranks([r for r in self._roles if isinstance(r, Ranks)], around, self._descendants, grace_seconds)
         self._kill_descendants()

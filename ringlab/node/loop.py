@@ -27,6 +27,7 @@ class Loop:
         self.on_exit: dict[int, Callable[[int], None]] = {}  # What to call, by pid, with a child's exit code.
         self._tickers: list[Ticker] = []
         processes.adopt_orphans()
+        processes.raise_open_files_limit()  # The ranks inherit it.
         reader, writer = os.pipe()
         os.set_blocking(writer, False)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)

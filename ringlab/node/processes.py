@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import re
+import resource
 import signal
 import sys
 import time
@@ -14,6 +16,9 @@ from .tools import read_text, run_tool
 
 # Names the supervisor that a process belongs to, so that a later run can tell orphans from live ranks.
 OWNER_VARIABLE = "RINGLAB_SUPERVISOR"
+
+_MOST_OPEN_FILES = 1 << 20  # Some programs close every descriptor up to the limit, which may be a billion.
+_MOST_OPEN_FILES_ON_MACOS = 10240
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -39,6 +44,16 @@ def take_name(name: str) -> None:
     """Set what `top` and `pgrep` call this process."""
     with contextlib.suppress(OSError), open("/proc/self/comm", "w") as file:
         file.write(name)
+
+
+def raise_open_files_limit() -> None:
+    """Go from the usual 1,024 to the hard limit. A loader's tensors and a rank's peers each take a descriptor."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (_MOST_OPEN_FILES, _MOST_OPEN_FILES_ON_MACOS):
+        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+            return
 
 
 def own_cpus() -> list[int]:
@@ -71,6 +86,38 @@ def _parents() -> dict[int, int]:
         return {pid: int(fields[1]) for pid in all_pids() if (fields := stat(pid))}
     rows = (line.split() for line in run_tool(["ps", "-A", "-o", "pid=,ppid=,stat=,comm="]).stdout.splitlines())
     return {int(r[0]): int(r[1]) for r in rows if r[2][0] != "Z" and os.path.basename(r[-1]) != "ps"}
+
+
+def parents(pids: set[int]) -> dict[int, int]:
+    if os.path.exists("/proc/self/stat"):
+        return {pid: int(fields[1]) for pid in pids if (fields := stat(pid))}
+    return {pid: parent for pid, parent in _parents().items() if pid in pids}
+
+
+def session_of(pid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        return os.getsid(pid)
+    return None
+
+
+def program_name(pid: int) -> str:
+    """Name the executable, which for a script is its interpreter."""
+    with contextlib.suppress(OSError):
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    return ""
+
+
+def catches(pid: int, number: int) -> bool:
+    return _in_mask(pid, "SigCgt", number)
+
+
+def ignores(pid: int, number: int) -> bool:
+    return _in_mask(pid, "SigIgn", number)
+
+
+def _in_mask(pid: int, name: str, number: int) -> bool:
+    mask = re.search(rf"{name}:\s*(\w+)", read_text(f"/proc/{pid}/status"))
+    return bool(mask and int(mask[1], 16) >> (number - 1) & 1)
 
 
 def descendants() -> set[int]:

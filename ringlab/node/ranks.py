@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-import re
 import signal
 import sys
 from collections.abc import Callable
@@ -22,12 +22,14 @@ from .memory import MemoryGuard
 from .network import bind_free_port
 from .servers import Servers, start_child
 from .spec import NodeSpec, RoleSpec
-from .tools import read_text
+from .stopping import Termination, may_save
 from .usage import RankUsage
 
-RANK_TERM_SECONDS = 3.0
+RANK_TERM_SECONDS = 3.0  # For ranks that cannot save.
 CHILD_TERM_SECONDS = 2.0
 STACK_SIGNAL = signal.SIGURG  # The probe answers it. A process without the probe ignores it.
+
+_WITNESS_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -48,13 +50,16 @@ class Ranks:
         self.running: dict[int, int] = {}  # Ranks by pid.
         self.exit_codes: dict[int, int] = {}  # By rank, in the order that they ended.
         self.stopping = False
-        self.groups: list[int] = []
+        self.told_by_scheduler = False  # Whether it has sent TERM to every process, and not only to the supervisor.
+        self.groups: dict[int, int] = {}  # Ranks by pid, with those that have ended.
+        self._members: dict[int, int] = {}  # The same for their descendants, as the stop began.
+        self._saving: set[int] = set()  # Ranks.
         self._around, self._files = around, around.folder.archive / role.subfolder
         for path in (self._files / "outputs", self._files / "steps", Path(role.checkpoint_dir)):
             path.mkdir(parents=True, exist_ok=True)
         self._usage = RankUsage(self._files / "usage", around.journal)
-        # One port for its own rendezvous, and one at which other roles find it.
-        self._port_holders = [bind_free_port("") for _ in range(2 * (role.group_rank == 0))]
+        # One port for its own rendezvous, one at which other roles find it, and one at which torchruns meet.
+        self._port_holders = [bind_free_port("") for _ in range(3 * (role.group_rank == 0))]
         ports = [holder.getsockname()[1] for holder in self._port_holders]
         self.offer: Board = {f"ports {role.name}": ports} if ports else {}
         self._record("launching")
@@ -121,6 +126,17 @@ class Ranks:
             self._server.tell({"ranks": orders, "arguments": role.arguments})
         for order in [] if self._forking else orders:
             self._spawn(order)
+        if spec.job:
+            self._start_witness()
+
+    def _start_witness(self) -> None:
+        """Schedulers differ in which processes they signal. This one's death shows that the ranks are among them."""
+
+        def ended(code: int) -> None:
+            self.told_by_scheduler = code == -signal.SIGTERM
+
+        with contextlib.suppress(OSError):
+            start_child(self._around.loop, ["sleep", str(2**31 - 1)], ended, processes.settle)
 
     def free_ports(self) -> None:
         for holder in self._port_holders:
@@ -141,7 +157,7 @@ class Ranks:
                     lambda code: self._exited(pid, code),
                     functools.partial(processes.settle, order["cpus"], order["cgroup"]),
                     cwd=folder.code,
-                    env=with_hook(variables, folder) if spec.probe else variables,
+                    env=with_hook(variables, folder),
                     stdout=log,
                     stderr=log,
                 )
@@ -161,7 +177,7 @@ class Ranks:
 
     def _started(self, rank: int, pid: int) -> None:
         self.running[pid] = rank
-        self.groups.append(pid)
+        self.groups[pid] = rank
         self._around.guard.ranks.add(pid)
         self._record("rank_started", rank=rank, pid=pid, cpus=self._cpus(rank), log_offset=self._log_offsets[rank])
 
@@ -180,6 +196,35 @@ class Ranks:
             "rank_exited", rank=rank, code=code, stopped=self.stopping, log_end=self._log_bytes(rank), **troubles
         )
 
+    @property
+    def may_save(self) -> bool:
+        return may_save(self.running)
+
+    def begin_to_stop(self) -> None:
+        self.stopping = True
+        self.free_ports()
+        self._members = {member: rank for pid, rank in self.running.items() for member in processes.tree(pid)}
+
+    def _ranks_of(self, pids: set[int]) -> set[int]:
+        found = (self._members.get(pid, self.groups.get(processes.session_of(pid) or 0)) for pid in pids)
+        return {rank for rank in found if rank is not None}
+
+    def note_saving(self, pids: set[int], grace_seconds: float) -> None:
+        """Record both ends of each rank's stop, since the scheduler may kill us between them."""
+        ranks = self._ranks_of(pids)
+        for rank in sorted(ranks - self._saving):
+            self._record("rank_stopping", rank=rank, grace_seconds=grace_seconds)
+        self._saving |= ranks
+        for rank in sorted(self._saving - ranks - set(self.running.values())):
+            self._saving.remove(rank)
+            self._record("rank_stopped", rank=rank, out_of_time=False, killed=self.exit_codes[rank] == -signal.SIGKILL)
+
+    def end_stop(self, unfinished_pids: set[int]) -> None:
+        late = self._ranks_of(unfinished_pids)
+        for rank in sorted(self._saving):
+            killed = rank in late or self.exit_codes.get(rank) == -signal.SIGKILL
+            self._record("rank_stopped", rank=rank, out_of_time=rank in late, killed=killed)
+
     def warn(self) -> None:
         """Ask those that know how to save their work."""
         processes.send_signal(_catchers(self.running, signal.SIGUSR1) * self.role.hears_warnings, signal.SIGUSR1)
@@ -194,11 +239,7 @@ class Ranks:
 
 def _catchers(pids: dict[int, int], number: int) -> list[int]:
     """Find the first process of each rank that catches a signal. A shell may stand before it."""
-
-    def catches(pid: int) -> bool:
-        mask = re.search(r"SigCgt:\s*(\w+)", read_text(f"/proc/{pid}/status"))
-        return bool(mask and int(mask[1], 16) >> (number - 1) & 1)
-
+    catches = functools.partial(processes.catches, number=number)
     return [found for pid in pids if (found := next(filter(catches, processes.tree(pid)), None))]
 
 
@@ -216,18 +257,24 @@ def stop_ranks(roles: list[Ranks], around: Surroundings, others: Callable[[], se
         return {pid for ranks in roles for pid in ranks.running}
 
     for ranks in roles:
-        ranks.stopping = True
-        ranks.free_ports()
-    # Ranks first: one that saves its work on TERM may still need its data loader's workers.
-    told: set[int] = set()
-    for find, seconds in ((running, grace_seconds), (others, CHILD_TERM_SECONDS)):
-        if pids := find():
-            processes.send_signal(pids - told, signal.SIGTERM)
-            processes.send_signal(pids, signal.SIGCONT)
-            told |= pids
-            around.loop.wait(lambda find=find: not find(), seconds)  # type: ignore[misc]
+        ranks.begin_to_stop()
+    if around.spec.job and around.loop.stop_signal:
+        around.loop.wait(lambda: any(ranks.told_by_scheduler for ranks in roles), _WITNESS_SECONDS)
+    # A second TERM would interrupt the handler that the first has started.
+    told = others() if any(ranks.told_by_scheduler for ranks in roles) else set()
+    termination = Termination(running(), grace_seconds, CHILD_TERM_SECONDS, told)
+
+    def over() -> bool:
+        done = termination.advance(others())
+        for ranks in roles:
+            ranks.note_saving(termination.saving, grace_seconds)
+        return done
+
+    around.loop.wait(over)
     processes.send_signal(running(), signal.SIGKILL)
     around.loop.wait(lambda: not running(), 0.5)
+    for ranks in roles:
+        ranks.end_stop(termination.saving)
     # Without a subreaper (macOS), a rank's process group is the only trace of its orphans.
     if sys.platform != "linux":
         processes.send_signal([-pid for ranks in roles for pid in ranks.groups], signal.SIGKILL)

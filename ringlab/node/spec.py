@@ -96,7 +96,7 @@ class NodeSpec:
     wanted: Wanted = field(default_factory=Wanted)
     retries: int = 0
     resumed: bool = False
-    grace_seconds: float | None = None  # For ranks that are stopped through no fault of theirs.
+    grace_seconds: float = 30.0  # From TERM to KILL.
     stop_after: list[float] | None = None  # A rehearsal's fewest and most steps, and its seconds of stepping.
     lingers: bool = False  # Whether another run may follow in the same folder.
     job: JobSpec | None = None
@@ -148,7 +148,8 @@ def spec_from_data(data: dict[str, Any]) -> NodeSpec:
 class Ending:
     """Why an attempt stopped, as the supervisors tell each other."""
 
-    # finished, rehearsed, rank, cancel, timeout, hang, setup or node_lost; under a scheduler also stopped or requeue
+    # finished, rehearsed, rank, cancel, timeout, lifetime, hang, setup or node_lost;
+    # under a scheduler also stopped, time_limit or requeue
     cause: str
     node: int | None = None
     role: str | None = None

@@ -52,6 +52,8 @@ def supervise(folder: NodeFolder, spec: NodeSpec, loop: Loop, servers: Servers) 
                 ending = Ending("stopped")  # The scheduler's signal may reach a rank before it reaches us.
             again = again and not loop.stop_signal
             journal.record("retrying" if again else "ended", **dataclasses.asdict(ending))
+            if ending.cause == "lifetime":
+                os.sync()
             if not again:
                 return ending
             spec = dataclasses.replace(spec, attempt=spec.attempt + 1)
@@ -88,7 +90,8 @@ def serve(folder: NodeFolder) -> NoReturn:
                 break
     processes.kill_all(processes.descendants)
     loop.reap()
-    if not folder.archive.exists():  # Its last run has been collected.
+    # Both go once its last run has been collected. The first alone may have been deleted by a script.
+    if not folder.archive.exists() and not folder.spec.exists():
         shutil.rmtree(folder.root, ignore_errors=True)
     os._exit(0)  # The controller waits for this, and there is nothing to flush.
 

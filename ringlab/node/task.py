@@ -14,7 +14,7 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from . import network, processes, repair
 from .errors import NodeError
@@ -80,6 +80,9 @@ class _Meeting:
                 raise _Stop(Ending("setup", node, message=answer["problem"]))
         reached = Counter(own["link_address"] for node, own in zip(spec.member_nodes[1:], answers) if node)
         address = reached.most_common(1)[0][0] if reached else "127.0.0.1"
+        peers = [own["address"] for node, own in zip(spec.member_nodes[1:], answers) if node]
+        if problem := self._detour(named.get(address, network.LOOPBACK), peers):
+            raise _Stop(Ending("setup", 0, message=problem))
         return {
             **shared,
             "link_address": address,
@@ -96,9 +99,18 @@ class _Meeting:
                 interface, source = network.route_to(address)
                 # Another role on node 0 itself must still be reached from elsewhere.
                 interface = network.addresses().get(source, interface) if source == address else interface
+                if problem := self._detour(interface, [address] if source != address else []):
+                    self._refuse(problem)
                 self._post(found := {"link_address": address, "address": source, "interface": interface})
                 return {**leader["shared"], **found}
-        problem = f"cannot reach node 0 at {', '.join(leader['addresses']) or 'all'}: {why}"
+        self._refuse(f"cannot reach node 0 at {', '.join(leader['addresses']) or 'all'}: {why}")
+
+    def _detour(self, interface: str, peers: list[str]) -> str | None:
+        job = self._job
+        matters = self._spec.rate_bps is not None or job.interface or job.subnet
+        return network.detour(interface, peers, job.interface, job.subnet) if matters and peers else None
+
+    def _refuse(self, problem: str) -> NoReturn:
         self._post({"problem": problem})
         raise _Stop(Ending("setup", self._spec.index, message=problem))
 

@@ -15,6 +15,7 @@ mkdir -p "$RINGLAB_JOB"
 trap 'echo $? >"$RINGLAB_JOB/exit"' EXIT
 trap 'touch "$RINGLAB_JOB/warned"' USR1
 trap : TERM  # The steps get it too, and need a moment to stop.
+export RINGLAB_JOB_END=$(($(date +%s) + 1800))
 
 # shellcheck source=/dev/null
 source "$HOME"/env/bin/activate || exit

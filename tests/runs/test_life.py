@@ -80,7 +80,7 @@ def test_a_rank_may_save_its_work_on_term_and_one_that_ignores_it_is_killed(proj
             time.sleep(1)
         """,
     )
-    project.run("--detach", "--", "stubborn.py")
+    project.run("--detach", "checkpoint.grace=2s", "--", "stubborn.py")
     project.wait_for_ranks()
     project.type("cancel")
     assert project.assert_archived("cancelled")["launcher"] == "fork"

@@ -1,0 +1,75 @@
+"""Sends TERM to a run's processes in an order that lets them save their work.
+
+A process gets it once. The children of a program, such as a loader's workers, get it only when that program has
+ended. A shell passes nothing on, so its commands get it with the shell.
+"""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Iterable
+
+from . import processes
+from .tools import read_text
+
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "mksh", "ash", "busybox")
+
+
+def _is_shell(pid: int) -> bool:
+    return processes.program_name(pid) in _SHELLS
+
+
+def _commands(shell: int) -> list[int]:
+    """List the children that a shell will not stop. One with a trap is trusted with those in the background."""
+    children = [int(child) for child in read_text(f"/proc/{shell}/task/{shell}/children").split()]
+    if processes.catches(shell, signal.SIGTERM):
+        # A shell starts its background commands with QUIT ignored.
+        return [child for child in children if not processes.ignores(child, signal.SIGQUIT)]
+    return children
+
+
+def _with_commands(pids: Iterable[int]) -> list[int]:
+    """Add the commands of shells, each after its shell, which so cannot go on to its next line."""
+    found = list(pids)
+    for pid in found:
+        if _is_shell(pid):
+            found += _commands(pid)
+    return found
+
+
+def may_save(rank_pids: Iterable[int]) -> bool:
+    """Whether any of these ranks has a handler for TERM."""
+    return any(processes.catches(pid, signal.SIGTERM) for pid in _with_commands(rank_pids))
+
+
+class Termination:
+    def __init__(self, rank_pids: set[int], grace_seconds: float, tail_seconds: float, told: set[int]) -> None:
+        """`tail_seconds` are for what is left after the saving. `told` have had TERM from someone else."""
+        self._rank_pids, self._tail_seconds, self._told = rank_pids, tail_seconds, set(told)
+        self._due = _with_commands(rank_pids)
+        self.saving = set(self._due)  # Those that get the whole grace, and are still there.
+        self._saving_at = time.monotonic()
+        self._deadline = self._saving_at + grace_seconds
+
+    def advance(self, alive: set[int]) -> bool:
+        """Tell those whose turn it is. Return whether the waiting is over."""
+        orphans = [pid for pid, parent in processes.parents(alive).items() if parent not in alive]
+        self._due += _with_commands(pid for pid in orphans if pid not in self._due)
+        self._due = [pid for pid in self._due if pid in alive]
+        handling = {pid for pid in self._due if processes.catches(pid, signal.SIGTERM)}
+        self.saving = (self.saving | handling) & alive
+        # A program without a handler may be the `tee` through which the one that saves prints.
+        others_wait = any(not _is_shell(pid) for pid in handling)
+        for pid in self._due:
+            if pid not in self._told and (
+                not others_wait or pid in handling or pid in self._rank_pids or _is_shell(pid)
+            ):
+                self._told.add(pid)
+                processes.send_signal([pid], signal.SIGTERM)
+                processes.send_signal(processes.tree(pid), signal.SIGCONT)
+        now = time.monotonic()
+        if self.saving:
+            self._saving_at = now
+            return now >= self._deadline
+        return not alive or now >= self._saving_at + self._tail_seconds

@@ -1,0 +1,105 @@
+"""A job's ranks get the time to save, and its folder stays until it has surely ended."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from ringlab.clusters.agent import Unreachable
+from ringlab.clusters.pbs import Pbs
+from ringlab.clusters.queues import Reply
+from ringlab.clusters.slurm import Slurm
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+
+def test_on_scancel_a_rank_gets_one_term_and_keeps_its_loaders_workers(ssh, slurm):
+    ssh.write(
+        "load.py",
+        """
+        import signal, time
+        import torch
+        batches, terms = iter(torch.utils.data.DataLoader(range(10**6), num_workers=1)), []
+        signal.signal(signal.SIGTERM, lambda *_: terms.append(1))
+        print("started", next(batches))
+        while not terms:
+            time.sleep(0.01)
+        for _ in range(20):
+            time.sleep(0.1)
+            next(batches)
+        print("saved after", len(terms))
+        """,
+    )
+    job_id = ssh.run("--detach", "nodes=1", f"cluster.work_dir={ssh.home}/.ringlab/runs", "--", "load.py")["job"]["id"]
+    ssh.wait_for_ranks(1)
+    slurm("scancel", job_id)
+    record = ssh.ask("attach", status=130)
+    assert ssh.log(0).splitlines()[-1] == "saved after 1"
+    assert "save_cut_short" not in [finding["kind"] for finding in record["findings"]]
+
+
+def test_a_job_is_stopped_ahead_of_its_time_limit_and_a_save_that_slurm_kills_is_reported(ssh, slurm):
+    ssh.write("run.sh", "python saver.py $((RANK * 100))")
+    ssh.add("saver.py")
+    (ssh.home / ".bash_profile").write_text(
+        '[ -z "$SLURM_JOB_ID" ] || scontrol update jobid=$SLURM_JOB_ID EndTime=now+4'
+    )
+    ssh.run("--detach", "slurm.time=5m", "--", "bash", "run.sh")
+    ssh.wait_for_ranks(1, "saved after 1 TERM, child alive")
+    os.kill(next(pid for pid, line in ssh.nodes[1].processes().items() if "node.task" in line), signal.SIGKILL)
+    record = ssh.ask("attach", status=1)
+    (cut,) = (finding for finding in record["findings"] if finding["kind"] == "save_cut_short")
+    assert (record["failure"]["cause"], cut["ranks"], cut["killed_by"]) == ("time_limit", ["rank 1"], "scheduler")
+
+
+@pytest.mark.parametrize("printed", ["", ">/dev/null"])
+def test_a_job_is_found_again_if_the_controller_dies_during_sbatch(ssh, slurm, printed):
+    (ssh.home / "bin").mkdir()
+    (ssh.home / "bin/sbatch").write_text(
+        f'#!/bin/sh\ncase "$*" in *--test-only*) exec /usr/bin/sbatch "$@";; esac\n/usr/bin/sbatch "$@" {printed}\n'
+        'touch "$HOME/submitted"; while [ -e "$HOME/submitted" ]; do sleep 0.1; done\n'
+    )
+    (ssh.home / "bin/sbatch").chmod(0o755)
+    (ssh.home / ".bash_profile").write_text('PATH="$HOME/bin:$PATH"')
+    controller = ssh.spawn(*ssh.cluster, "--", ssh.add("brief.py"), "200")
+    wait_for((ssh.home / "submitted").exists)
+    os.killpg(controller.pid, signal.SIGKILL)
+    (ssh.home / "submitted").unlink()
+    ssh.wait_for_ranks()
+    record = ssh.ask("status")
+    assert (record["status"], record["job"]["id"]) == ("running", slurm("squeue", "--noheader", "--format=%i"))
+    ssh.ask("cancel")
+    ssh.assert_archived("cancelled")
+
+
+def test_a_held_job_keeps_its_folder_whose_path_has_a_percent_sign(ssh, slurm):
+    work_dir = ssh.home / "100%j %x"
+    job_id = ssh.run("--detach", "retries=1", f"cluster.work_dir={json.dumps(str(work_dir))}", "--", "sleep", "200")
+    job_id = job_id["job"]["id"]
+    wait_for(lambda: list(work_dir.glob("*-0/archive/rank0.log")))
+    slurm("scontrol", "requeuehold", "state=SpecialExit", job_id)
+    wait_for(lambda: slurm.job(job_id, "%T") == "SPECIAL_EXIT")
+    assert (ssh.ask("status")["status"], len(list(work_dir.glob("*-0/archive/job.log")))) == ("queued", 1)
+    assert (ssh.ask("cancel")["status"], list(work_dir.iterdir())) == ("cancelled", [])
+
+
+@pytest.mark.parametrize(
+    ("queue", "output", "phase"),
+    [
+        (Slurm(), "EXPEDITING|N/A|None", "queued"),
+        (Slurm(), "A_NEW_STATE|N/A|None", "running"),
+        (Slurm(), "TIMEOUT|N/A|TimeLimit", "ended"),
+        (Slurm(), "a banner", None),
+        (Pbs(), "    job_state = Z", "running"),
+        (Pbs(), "    job_state = F", "ended"),
+        (Pbs(), "", None),
+    ],
+)
+def test_only_a_final_state_ends_a_job(queue, output, phase):
+    try:
+        found = queue.state(lambda _: Reply(0, output, ""), "7").phase
+    except Unreachable:
+        found = None
+    assert found == phase
