@@ -38,6 +38,7 @@ keys:
   retries=2             go on from the last checkpoint; also checkpoint.every, .steps, .grace
   infer.weights=FILE    with +exp=resnet50_infer; also infer.samples, .start, .skip
   budget=500usd         for rehearse; also rehearse.steps, .time, .total_steps
+  code.include=[data]   ship these paths although git ignores them; code.in_place=true runs in this folder
   +env.NAME=value       a variable for the ranks
   timeout=2h            also hang_timeout, startup_timeout, peer_timeout
   launcher=spawn        a fresh process for each rank, in place of a fork

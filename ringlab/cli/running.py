@@ -8,15 +8,19 @@ from pathlib import Path
 from ringlab.archive.folder import Record
 from ringlab.archive.reading import all_ranks
 from ringlab.archive.record import planned_record, resolved_config
+from ringlab.archive.secrets import plan_secrets
 from ringlab.cli.output import Output
 from ringlab.config.sweeps import asks_for_sweep, expand, forgot_multirun
 from ringlab.config.units import describe_size
-from ringlab.control.launch import plan_secrets, prepare, snapshot_for
+from ringlab.control.launch import prepare
 from ringlab.control.preflight import preview
+from ringlab.control.shipping import snapshot_for
 from ringlab.errors import Refusal
 from ringlab.plan import Plan
 from ringlab.report.summary import count, headline, node_lines, opening_notes, plan_lines, reference
 from ringlab.studies.request import Request
+
+_LEFT_OUT_SHOWN = 30
 
 
 def start(request: Request, options: argparse.Namespace, output: Output, origin_seconds: float) -> int:
@@ -43,14 +47,26 @@ def planned_document(plan: Plan) -> Record:
 def show_plan(plan: Plan, output: Output) -> int:
     record, snapshot = planned_document(preview(plan)), snapshot_for(plan)
     shipped = "ringlab's payloads"
-    if snapshot:
+    if plan.in_place:
+        shipped = f"nothing: the ranks run in {plan.code_dir}"
+    elif snapshot:
         shipped = f"{count(len(snapshot.names), 'path')} from {snapshot.root}, {describe_size(snapshot.size_bytes)}"
     output.terminal.write([f"plan: {headline(record)}", *plan_lines(record, shipped, Path(plan.archive_dir))])
+    if snapshot and snapshot.left_out:
+        record["left_out"] = snapshot.left_out
+        output.terminal.write(_left_out_lines(snapshot.left_out))
     for note in opening_notes(record):
         output.terminal.note(note)
     output.terminal.write(["", *record["script"].splitlines()] if plan.job else [])
     output.document(record)
     return 0
+
+
+def _left_out_lines(names: list[str]) -> list[str]:
+    lines = ["Left out, unless named with code.include=[PATH]:", *(f"  {name}" for name in names[:_LEFT_OUT_SHOWN])]
+    if len(names) > _LEFT_OUT_SHOWN:
+        lines.append(f"  and {len(names) - _LEFT_OUT_SHOWN:,} more, which --json lists")
+    return lines
 
 
 def run_plan(plan: Plan, output: Output, origin_seconds: float, detach: bool) -> int:

@@ -11,12 +11,13 @@ from pathlib import Path
 from ringlab.analysis.failures import failure
 from ringlab.archive.folder import Record, RunFolder
 from ringlab.archive.record import planned_record
+from ringlab.archive.secrets import plan_secrets
 from ringlab.archive.sweeps import SweepFolder
 from ringlab.cli.following import ctrl_c_cancels
 from ringlab.cli.output import CANCELLED_STATUS, Output
 from ringlab.cli.running import planned_document
 from ringlab.config.sweeps import Grid
-from ringlab.control.launch import Launch, plan_secrets, prepare
+from ringlab.control.launch import Launch, prepare
 from ringlab.control.preflight import preview
 from ringlab.control.session import Session
 from ringlab.control.watch import Observer, cancel, follow_locked, watch

@@ -20,6 +20,7 @@ from ringlab.node.wire import GREETING, pack_frame, read_frame
 
 REPLY_SECONDS = 20.0
 _GREETING_SECONDS = 60.0
+_NUDGE_SECONDS = 0.1
 _MAX_CHATTER_BYTES = 1 << 20
 _PACKING = threading.Lock()
 
@@ -83,7 +84,8 @@ class Agent:
         self, channel: Channel, close: Callable[[], None], python: str, environment: Sequence[str] | None = None
     ) -> None:
         self._channel, self._close = channel, close
-        self._turn, self._sending = threading.Lock(), threading.Lock()
+        self._turn, self._next, self._sending = threading.Lock(), threading.Lock(), threading.Lock()
+        self._request = ""
         self.open = True
         try:
             self._greet(python if environment is None else f"{' && '.join(environment)}\n{python}")
@@ -117,7 +119,7 @@ class Agent:
         **arguments: object,
     ) -> Any:
         """Return a request's result. Any items that the node sends before it go to `on_item`."""
-        self._turn.acquire()
+        self._take_turn(request)
         try:
             self._exchange(lambda: self._channel.settimeout(patience_seconds))
             self._exchange(lambda: self._send(pack_frame({"name": request, "arguments": arguments}, body)))
@@ -135,6 +137,16 @@ class Agent:
         if "error" in reply:
             raise NodeProblem(reply["error"])
         return reply["result"]
+
+    def _take_turn(self, request: str) -> None:
+        """A thread that follows the run asks again at once, and would otherwise keep the agent to itself."""
+        with self._next:
+            while not self._turn.acquire(blocking=False):
+                if self._request == "follow":
+                    self.nudge()
+                if self._turn.acquire(timeout=_NUDGE_SECONDS):
+                    break
+        self._request = request
 
     def _send(self, frame: bytes) -> None:
         with self._sending:

@@ -6,32 +6,40 @@ import os
 import struct
 import sys
 import tarfile
+from dataclasses import dataclass
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
-from typing import IO
 
 from ringlab.bundled import PACKAGE, bundled_folder, node_bytecode
+from ringlab.control.repository import Repository
 from ringlab.control.snapshot import Snapshot
 from ringlab.errors import Refusal
 
 
+@dataclass(frozen=True)
+class Code:
+    snapshot: Snapshot
+    copies: dict[str, Path]  # What to pack in place of some of its files.
+    repository: Repository | None
+    project: Path  # The path that the code has under the node's work folder.
+
+
 def pack_bundle(
-    output: IO[bytes], snapshot: Snapshot | None, inputs: dict[str, str | bytes], payloads: bool = False
+    output: Path, code: Code | None, inputs: dict[str, str | bytes], payloads: bool = False
 ) -> dict[str, str]:
     """Write the bundle, and return the SHA-256 of each file that the ranks will find, `inputs` among them."""
-    with tarfile.open(fileobj=output, mode="w:gz", compresslevel=1) as bundle:
+    with tarfile.open(output, mode="w:gz", compresslevel=1) as bundle:
         _add_file(bundle, PACKAGE / "node" / "sitehook.py", "runtime/sitecustomize.py")
         _add_package(bundle, PACKAGE / "node", "runtime/ringlab_node")
-        for path, code in node_bytecode().items():
+        for path, bytecode in node_bytecode().items():
             # A node with our version of Python is spared the compiling. Any other ignores these.
             status, member = path.stat(), f"runtime/ringlab_node/{_cached(path.relative_to(PACKAGE / 'node'))}"
             _add_input(
-                bundle, MAGIC_NUMBER + struct.pack("<III", 0, int(status.st_mtime), status.st_size) + code, member
+                bundle, MAGIC_NUMBER + struct.pack("<III", 0, int(status.st_mtime), status.st_size) + bytecode, member
             )
-        digests = _add_snapshot(bundle, snapshot) if snapshot else {}
-        digests |= _add_package(bundle, bundled_folder("payloads"), "code/payloads") if payloads or not snapshot else {}
+        digests = _add_code(bundle, code) if code else {}
+        digests |= _add_package(bundle, bundled_folder("payloads"), "code/payloads") if payloads else {}
         digests |= {name: _add_input(bundle, source, f"code/{name}") for name, source in inputs.items()}
-    output.flush()
     return {name.removeprefix("code/"): digest for name, digest in digests.items()}
 
 
@@ -53,23 +61,44 @@ def _add_package(bundle: tarfile.TarFile, folder: Path, name: str) -> dict[str, 
     return {member: _add_file(bundle, path, member) for member, path in files.items()}
 
 
-def _add_snapshot(bundle: tarfile.TarFile, snapshot: Snapshot) -> dict[str, str]:
-    digests = {}
+def _add_code(bundle: tarfile.TarFile, code: Code) -> dict[str, str]:
+    snapshot, digests = code.snapshot, {}
     for name in snapshot.names:
-        path, info = snapshot.root / name, tarfile.TarInfo(f"code/{name}")
-        if path.is_file():  # A link to a file travels as that file.
-            digests[info.name] = _add_file(bundle, path, info.name)
-            continue
-        if path.is_symlink():
-            target = Path(os.path.realpath(path))
-            inside = target.is_relative_to(snapshot.root)
-            outside = os.path.abspath(path.parent / os.readlink(path))
-            info.type = tarfile.SYMTYPE
-            info.linkname = os.path.relpath(target, path.parent) if inside else outside
+        path, member = snapshot.root / name, f"code/{name}"
+        if name in code.copies or path.is_file():  # A link to a file travels as that file.
+            digests[member] = _add_file(bundle, code.copies.get(name, path), member, name in snapshot.included)
+        elif path.is_symlink() and name not in snapshot.followed:
+            _add_link(bundle, _link_target(snapshot.root, path), member)
         else:
-            info.type, info.mode = tarfile.DIRTYPE, 0o755
-        bundle.addfile(info)
+            _add_folder(bundle, path, member)
+    if code.repository:
+        top = os.path.normpath(code.project / ("../" * code.repository.levels))
+        for path in sorted(code.repository.folder.rglob("*")):
+            member = os.path.normpath(f"work{top}/.git/{path.relative_to(code.repository.folder)}")
+            if path.is_dir():
+                _add_folder(bundle, path, member)
+            else:
+                _add_file(bundle, path, member)
     return digests
+
+
+def _link_target(root: Path, link: Path) -> str:
+    target = Path(os.path.realpath(link))
+    if target.is_relative_to(root):
+        return os.path.relpath(target, link.parent)
+    return os.path.abspath(link.parent.resolve() / os.readlink(link))
+
+
+def _add_link(bundle: tarfile.TarFile, target: str, name: str) -> None:
+    info = tarfile.TarInfo(name)
+    info.type, info.linkname = tarfile.SYMTYPE, target
+    bundle.addfile(info)
+
+
+def _add_folder(bundle: tarfile.TarFile, path: Path, name: str) -> None:
+    info = tarfile.TarInfo(name)
+    info.type, info.mode, info.mtime = tarfile.DIRTYPE, 0o755, path.stat().st_mtime
+    bundle.addfile(info)
 
 
 class _HashingReader(io.FileIO):
@@ -83,15 +112,13 @@ class _HashingReader(io.FileIO):
         return data
 
 
-def _add_file(bundle: tarfile.TarFile, path: Path, name: str) -> str:
+def _add_file(bundle: tarfile.TarFile, path: Path, name: str, exact_time: bool = False) -> str:
+    """A time with a fraction doubles the header, and matters only for such files as checkpoints."""
     try:
         with _HashingReader(path) as file:
             status, info = os.fstat(file.fileno()), tarfile.TarInfo(name)
-            info.size, info.mtime, info.mode = (
-                status.st_size,
-                int(status.st_mtime),
-                status.st_mode & 0o777 | 0o600,
-            )
+            info.size, info.mode = status.st_size, status.st_mode & 0o777 | 0o600
+            info.mtime = status.st_mtime if exact_time else int(status.st_mtime)
             bundle.addfile(info, file)
             return file.digest.hexdigest()
     except OSError as error:

@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import os
 import secrets as random_secrets
-import tempfile
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import yaml
 
@@ -17,16 +16,16 @@ from ringlab.archive.provenance import write_provenance
 from ringlab.archive.record import now_iso, planned_record, resolved_config
 from ringlab.archive.redaction import redact_script
 from ringlab.archive.rehearsals import pace_key, recall
-from ringlab.archive.secrets import file_secrets, plan_secrets
+from ringlab.archive.secrets import node_secrets, plan_secrets
 from ringlab.archive.sources import keep_sources
+from ringlab.archive.state import Saved
 from ringlab.clusters.cluster import Nodes, in_parallel
 from ringlab.clusters.kinds import with_nodes_found
-from ringlab.control.bundle import pack_bundle
-from ringlab.control.payload_arguments import shipped_inputs
+from ringlab.control.ec2_nodes import tag_nodes
 from ringlab.control.preflight import Cleared, preflight
-from ringlab.control.restoring import restore_checkpoints
-from ringlab.control.session import Session, Shipment, shipment_key
-from ringlab.control.snapshot import Snapshot, take_snapshot
+from ringlab.control.restoring import inherit, plan_restoring, restore
+from ringlab.control.session import Session, Shipment
+from ringlab.control.shipping import Bundle, bundle_key, check_reach
 from ringlab.control.specs import node_specs
 from ringlab.control.whereabouts import Whereabouts, load_whereabouts
 from ringlab.jobs.script import FILE_NAME as SCRIPT_FILE
@@ -49,12 +48,13 @@ class Launch:
     start: Callable[[], bool]  # Ships and starts; returns whether every supervisor is running, or the job is submitted.
 
 
-def snapshot_for(plan: Plan) -> Snapshot | None:
-    if not plan.code_dir:
-        return None
-    needed = [role.command.file for role in plan.roles if role.command.file and not os.path.isabs(role.command.file)]
-    left_out = [Path(plan.archive_dir), Path(plan.cluster.work_dir)]
-    return take_snapshot(Path(plan.code_dir), plan.snapshot_limit_bytes, left_out, needed)
+@dataclass(frozen=True)
+class _Cargo:
+    """What goes to the nodes."""
+
+    bundle: Path | None  # None if they have it from the run before.
+    state: list[Saved]
+    specs: list[NodeSpec]
 
 
 @contextlib.contextmanager
@@ -64,37 +64,40 @@ def prepare(
     """Refuse the plan, or yield it ready to start. `origin_seconds` is when the command was given."""
     planned_seconds = monotonic_seconds() - origin_seconds
     check_writable(Path(plan.archive_dir))
-    snapshot = snapshot_for(plan)
     plan = with_nodes_found(plan)
-    with contextlib.nullcontext(shared) if shared else Session() as session, tempfile.TemporaryFile() as bundle:
-        nodes = session.connect(plan.cluster)
+    with contextlib.nullcontext(shared) if shared else Session() as session:
+        bundle, nodes = session.bundle(plan), session.connect(plan.cluster)
+        plan, state = plan_restoring(plan, bundle.digests)
         lingers = session.several and plan.keep_warm and not plan.job
-        key = shipment_key(plan, snapshot) if lingers else None
-        warm, ours = session.warm(key), any(role.payload for role in plan.roles)
-        digests = warm.digests if warm else pack_bundle(bundle, snapshot, shipped_inputs(plan), ours)
-        cleared = preflight(plan, nodes, snapshot.size_bytes if snapshot else 0)
-        plan, secrets = cleared.plan, plan_secrets(plan)
-        secrets += file_secrets(snapshot.root, snapshot.names) if snapshot else []
+        key = (plan.cluster, bundle_key(plan)) if lingers else None
+        warm = session.warm(key)
+        cleared = preflight(plan, nodes, bundle.snapshot.size_bytes if bundle.snapshot else 0)
+        check_reach(plan, nodes, bundle.snapshot)
+        plan, secrets = cleared.plan, plan_secrets(plan) + bundle.secrets
         record = planned_record(plan, secrets)
         run = create_run(Path(plan.archive_dir), record["id"])
         journal = Journal(run.events, origin_seconds)
         journal.record("planned", time_seconds=round(planned_seconds, 6))
         journal.record("connected")
         paths = warm.paths if warm else _choose_paths(run, cleared, nodes)
-        session.shipment = Shipment(key, paths, digests) if lingers else None
+        session.shipment = Shipment(key, paths) if lingers else None
         with run.try_lock():
             Whereabouts(plan.cluster, paths).save(run)
             code_dir = None if plan.rerun_of else plan.code_dir
             write_provenance(run, Path(plan.workdir), code_dir, arguments, secrets)
-            _describe(run, cleared, digests, secrets)
-            if snapshot:
-                keep_sources(run, snapshot.root, snapshot.names, plan.main.command.file, secrets)
+            if session.first_run:
+                _copy_git_state(session.first_run, run)
+            session.first_run = session.first_run or run
+            _describe(run, cleared, secrets)
+            _describe_code(run, plan, bundle, secrets)
+            inherit(run, state)
             record["rehearsal"] = record["rehearsal"] and {**record["rehearsal"], "key": pace_key(plan)}
             record["kept_warm"] = warm is not None
             record["rehearsed_by"] = None if plan.rehearsal.now else recall(plan)
             run.write({**record, "id": run.id, "status": "queued" if plan.job else "running", "started_at": now_iso()})
-            specs = node_specs(cleared, run.id, paths, secrets, lingers)
-            yield Launch(run, nodes, lambda: _start(run, plan, nodes, paths, specs, None if warm else bundle, journal))
+            specs = node_specs(cleared, run.id, paths, node_secrets(plan, secrets, bundle.secrets), lingers)
+            cargo = _Cargo(None if warm else bundle.file, state, specs)
+            yield Launch(run, nodes, lambda: _start(run, plan, nodes, paths, cargo, journal))
 
 
 def _choose_paths(run: RunFolder, cleared: Cleared, nodes: Nodes) -> list[str]:
@@ -112,10 +115,25 @@ def _choose_paths(run: RunFolder, cleared: Cleared, nodes: Nodes) -> list[str]:
     return paths(f"{run.id}-{random_secrets.token_hex(3)}")
 
 
-def _describe(run: RunFolder, cleared: Cleared, digests: dict[str, str], secrets: list[str]) -> None:
+def _copy_git_state(first: RunFolder, run: RunFolder) -> None:
+    """Every run of a sweep has the code of the first, whatever has been edited or committed since."""
+    provenance = run.read_json("provenance.json")
+    run.write_json("provenance.json", {**provenance, "git": first.read_json("provenance.json")["git"]})
+    (run.path / "git.diff").unlink(missing_ok=True)
+    with contextlib.suppress(FileNotFoundError):
+        shutil.copyfile(first.path / "git.diff", run.path / "git.diff")
+
+
+def _describe_code(run: RunFolder, plan: Plan, bundle: Bundle, secrets: list[str]) -> None:
+    run.write_json("code.json", bundle.digests)
+    if snapshot := bundle.snapshot:
+        keep_sources(run, bundle.scripts, snapshot.names, plan.main.command.file, secrets)
+        write_atomically(run.path / "left_out.txt", "".join(f"{name}\n" for name in snapshot.left_out))
+
+
+def _describe(run: RunFolder, cleared: Cleared, secrets: list[str]) -> None:
     config = yaml.safe_dump(resolved_config(cleared.plan, secrets), sort_keys=False, allow_unicode=True)
     write_atomically(run.path / "config.yaml", config)
-    run.write_json("code.json", digests)
     if script := cleared.plan.script:
         write_atomically(run.path / SCRIPT_FILE, redact_script(script, secrets))
     if cleared.plan.replay:
@@ -127,28 +145,23 @@ def _describe(run: RunFolder, cleared: Cleared, digests: dict[str, str], secrets
     run.write_json("hardware.json", hardware)
 
 
-def _start(
-    run: RunFolder,
-    plan: Plan,
-    nodes: Nodes,
-    paths: list[str],
-    specs: list[NodeSpec],
-    bundle: IO[bytes] | None,
-    journal: Journal,
-) -> bool:
+def _start(run: RunFolder, plan: Plan, nodes: Nodes, paths: list[str], cargo: _Cargo, journal: Journal) -> bool:
     def ship(index: int) -> None:
-        agent, path, offset = nodes[index], paths[index], 0
-        if bundle and not (plan.job and index):  # A job's nodes share node 0's copy.
-            while chunk := os.pread(bundle.fileno(), CHUNK_BYTES, offset):
-                if run.cancel_request.exists():
-                    return
-                agent.call("receive", path=path, body=chunk, patience_seconds=_SHIP_SECONDS)
-                offset += len(chunk)
-            agent.call("unpack", path=path, patience_seconds=_SHIP_SECONDS)
+        if index == 0:
+            tag_nodes(run, plan.cluster)
+        agent, path = nodes[index], paths[index]
+        if cargo.bundle and not (plan.job and index):  # A job's nodes share node 0's copy.
+            with cargo.bundle.open("rb") as file:
+                while chunk := file.read(CHUNK_BYTES):
+                    if run.cancel_request.exists():
+                        return
+                    agent.call("receive", path=path, body=chunk, patience_seconds=_SHIP_SECONDS)
+            project = plan.code_dir if plan.in_place else plan.workdir
+            agent.call("unpack", path=path, project=project, in_place=plan.in_place, patience_seconds=_SHIP_SECONDS)
         if plan.job:
             agent.call("lean_on", path=path, first=paths[0])
-        restore_checkpoints(plan, agent, index, path)
-        agent.call("instruct", path=path, spec=dataclasses.asdict(specs[index]), elapsed_seconds=journal.now())
+        restore(agent, path, [saved for saved in cargo.state if saved.node == index])
+        agent.call("instruct", path=path, spec=dataclasses.asdict(cargo.specs[index]), elapsed_seconds=journal.now())
 
     errors = in_parallel(ship, range(len(paths)))[1]
     if run.cancel_request.exists():

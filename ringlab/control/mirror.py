@@ -15,7 +15,9 @@ from ringlab.clusters.agent import Gone
 from ringlab.clusters.cluster import Nodes
 from ringlab.errors import RinglabError
 from ringlab.node.errors import NodeError
-from ringlab.node.transfer import NOT_LIVE, WATCHED, safe_path
+from ringlab.node.results import is_ranks_own
+from ringlab.node.tailing import WATCHED
+from ringlab.node.transfer import safe_path
 
 # A node answers sooner if it has output. Telemetry alone can wait this long.
 _QUIET_SECONDS = 5.0
@@ -84,7 +86,7 @@ class NodeMirror(Mirror):
         root = run.node(index)
         for pattern in ("*", "*/*", "*/*/*") if not self.ended_at else ():
             for file in root.glob(pattern):
-                if file.is_file() and not {*NOT_LIVE} & set(file.relative_to(root).parts):
+                if file.is_file() and not is_ranks_own(str(file.relative_to(root))):
                     self._offsets[str(file.relative_to(root))] = file_size(file)
 
     def _poll(self, once: bool) -> float:

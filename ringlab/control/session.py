@@ -1,13 +1,16 @@
-"""What outlasts one run of a sweep: the connections, and the supervisors that wait with the code and a fork server."""
+"""What outlasts one run of a sweep: its code, the connections, and the supervisors that wait with a fork server."""
 
 import dataclasses
-import os
+import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
+from ringlab.archive.folder import RunFolder
 from ringlab.clusters.cluster import Nodes, in_parallel
-from ringlab.clusters.kinds import load_cluster
+from ringlab.clusters.kinds import load_cluster, with_nodes_found
 from ringlab.control.payload_arguments import shipped_inputs
-from ringlab.control.snapshot import Snapshot
+from ringlab.control.shipping import Bundle, bundle_key, make_bundle
 from ringlab.places import ClusterPlan
 from ringlab.plan import Plan
 
@@ -16,36 +19,28 @@ from ringlab.plan import Plan
 class Shipment:
     key: object  # Equal for runs that can follow each other in the same folders.
     paths: list[str]
-    digests: dict[str, str]
-
-
-def shipment_key(plan: Plan, snapshot: Snapshot | None) -> object:
-    def stamp(path: str) -> object:
-        status = os.stat(path) if os.path.exists(path) else None
-        return status and (status.st_size, status.st_mtime_ns, status.st_mode)
-
-    inputs = {name: (own, stamp(own)) if isinstance(own, str) else own for name, own in shipped_inputs(plan).items()}
-    files = snapshot and [
-        (name, stamp(os.path.join(snapshot.root, name)))
-        for name in snapshot.names
-        if not (snapshot.root / name).is_dir()
-    ]
-    return plan.cluster, plan.code_dir, any(role.payload for role in plan.roles), files, inputs
 
 
 class Session:
     def __init__(self, several: bool = False) -> None:
         self.several = several  # Whether more runs may follow.
         self.shipment: Shipment | None = None
+        self.first_run: RunFolder | None = None
         self._plan: ClusterPlan | None = None
         self._nodes: Nodes | None = None
+        self._bundles: dict[object, Bundle] = {}
+        self._scratch = tempfile.TemporaryDirectory(prefix="ringlab-")
 
     def __enter__(self) -> "Session":
         return self
 
     def __exit__(self, error: object = None, *_: object) -> None:
+        self._scratch.cleanup()
+        self._disconnect(in_order=not error)
+
+    def _disconnect(self, in_order: bool = True) -> None:
         if self._nodes:
-            if self.shipment and not error:  # Hanging up ends them too, but waits for none.
+            if self.shipment and in_order:  # Hanging up ends them too, but waits for none.
                 _let_go(self._nodes)
             self._nodes.__exit__()
 
@@ -58,9 +53,23 @@ class Session:
             self._nodes.cluster = load_cluster(plan)
             self._plan = dataclasses.replace(plan, hosts=plan.hosts + earlier.hosts[len(plan.hosts) :])
         else:
-            self.__exit__()
+            self._disconnect()
             self._nodes = Nodes(load_cluster(plan))
         return self._nodes
+
+    def bundle(self, plan: Plan) -> Bundle:
+        """Return the code as it was when a plan like this one first asked for it."""
+        if (key := bundle_key(plan)) not in self._bundles:
+            folder = Path(tempfile.mkdtemp(dir=self._scratch.name))
+            self._bundles[key] = make_bundle(plan, self.connect(plan.cluster), folder)
+        return self._bundles[key]
+
+    def freeze(self, plans: Iterable[Plan]) -> None:
+        """Pack the user's files for all these runs now, so that no later edit reaches any of them."""
+        for plan in sorted(plans, key=lambda plan: plan.nodes, reverse=True):
+            reads_files = plan.code_dir or any(isinstance(source, str) for source in shipped_inputs(plan).values())
+            if reads_files and bundle_key(plan) not in self._bundles:
+                self.bundle(with_nodes_found(plan))
 
     def warm(self, key: object) -> Shipment | None:
         """Return the last shipment if every one of its supervisors can take this run too. Otherwise let them go."""

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 from ringlab.analysis.summary import placed_hardware, summarise
 from ringlab.analysis.tracing import build_trace
 from ringlab.archive.folder import Record, RunFolder, write_atomically
-from ringlab.archive.reading import node_events
+from ringlab.archive.reading import node_events, read_config
 from ringlab.archive.record import ENDED, is_complete
 from ringlab.archive.rehearsals import remember
 from ringlab.clusters.agent import Gone, Unreachable
 from ringlab.clusters.cluster import Nodes, in_parallel
 from ringlab.control.collect import collect_node
+from ringlab.control.ec2_nodes import nodes_awake, untag_nodes
+from ringlab.control.live_copy import LiveCopy
 from ringlab.control.mirror import Mirror, News, NodeMirror
 from ringlab.control.session import Session
+from ringlab.control.shipping import edited_since
 from ringlab.control.tidings import Tidings
 from ringlab.control.whereabouts import load_whereabouts
 from ringlab.errors import RinglabError
@@ -51,11 +54,19 @@ def watch(run: RunFolder, observer: Observer, session: Session | None = None) ->
 
 
 def follow_locked(run: RunFolder, nodes: Nodes, observer: Observer) -> Record:
+    with nodes_awake(run, observer.say):
+        return _follow(run, nodes, observer)
+
+
+def _follow(run: RunFolder, nodes: Nodes, observer: Observer) -> Record:
     news, stop, tidings = News(), threading.Event(), Tidings(run, observer.say)
     mirrors = _mirrors(run, nodes, news)
     for mirror in dict.fromkeys(mirrors):
         threading.Thread(target=mirror.follow, args=(stop,), daemon=True).start()
     cancelling = False
+    live_copy = LiveCopy(run, nodes, load_whereabouts(run).paths, mirrors, observer.say)
+    if not nodes.cluster.one_machine:  # A local node's files are on this machine already.
+        live_copy.start()
     try:
         while not _over(mirrors):
             observer.tick()
@@ -69,6 +80,7 @@ def follow_locked(run: RunFolder, nodes: Nodes, observer: Observer) -> Record:
             tidings.drain(news)
     finally:
         stop.set()
+        live_copy.stop()
     tidings.tell_troubles(mirrors)
     tidings.drain(news)
     return _finish(run, nodes, mirrors, observer.say)
@@ -162,6 +174,7 @@ def _over(mirrors: list[Mirror]) -> bool:
 def _finish(run: RunFolder, nodes: Nodes, mirrors: list[Mirror], say: Callable[[str], None]) -> Record:
     record, paths = run.read(), load_whereabouts(run).paths
     journal = Journal(run.events, monotonic_seconds())
+    lost = [index for index, mirror in enumerate(mirrors) if mirror.gone or not mirror.ended_at]
 
     def collect(index: int) -> list[str]:
         if reason := mirrors[index].gone:
@@ -171,13 +184,15 @@ def _finish(run: RunFolder, nodes: Nodes, mirrors: list[Mirror], say: Callable[[
             raise Unreachable(str(mirrors[index].trouble))
         for _ in range(_COLLECT_ATTEMPTS - 1):
             with contextlib.suppress(Unreachable):
-                return collect_node(run, nodes, index, paths[index])
-        return collect_node(run, nodes, index, paths[index])
+                return collect_node(run, nodes, index, paths[index], lost)
+        return collect_node(run, nodes, index, paths[index], lost)
 
     repairs, errors = in_parallel(collect, record["uncollected"] or range(len(paths)))
     for index, error in errors.items():
         say(f"Cannot collect node {index} ({record['hosts'][index]}): {error}")
     notes = [f"On node {index}, {repair}." for index, done in repairs.items() for repair in done]
+    if read_config(run).get("code", {}).get("in_place") and (edited := edited_since(run)):
+        notes.append(f"It ran in place, and these have CHANGED since they were archived: {', '.join(edited[:10])}.")
     if run.cancel_request.exists():
         journal.record("cancel_requested", time_seconds=None)
     record = {**record, "uncollected": list(errors), "notes": [*record["notes"], *notes]}
@@ -190,6 +205,7 @@ def _finish(run: RunFolder, nodes: Nodes, mirrors: list[Mirror], say: Callable[[
         write_atomically(run.path / TRACE_FILE, trace_text(trace))
     run.write(record)
     if not errors:
+        untag_nodes(run, say)
         run.cancel_request.unlink(missing_ok=True)
         (run.path / ".lock").unlink(missing_ok=True)
     return record

@@ -14,10 +14,11 @@ import traceback
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from . import cap, claims, containers, deadline, network, sharing, survey, transfer
+from . import cap, claims, containers, deadline, network, results, survey, tailing
 from . import folder as folders
 from .data_requests import DataRequests
 from .errors import NodeError
+from .file_requests import FileRequests
 from .folder import NodeFolder
 from .health_requests import HealthRequests
 from .job_requests import JobRequests
@@ -33,10 +34,11 @@ _OUTPUT_SECONDS = 0.25  # How often a waiting `follow` looks for output.
 _BUSY_AGENTS = 16  # On one machine, that may all look so often.
 
 
-class Requests(DataRequests, HealthRequests, JobRequests):
+class Requests(DataRequests, FileRequests, HealthRequests, JobRequests):
     """Each public method is a request. Its arguments and result are JSON; `body` holds any raw bytes."""
 
     def __init__(self, replies: BinaryIO) -> None:
+        FileRequests.__init__(self)
         self.body = b""
         self._replies = replies
         self._beacon: network.Beacon | None = None
@@ -85,17 +87,6 @@ class Requests(DataRequests, HealthRequests, JobRequests):
         with contextlib.suppress(NodeError):
             return cap.foreign_qdisc(interface)
         return None
-
-    def receive(self, path: str) -> None:
-        folders.receive(NodeFolder(Path(path)), self.body)
-
-    def unpack(self, path: str) -> None:
-        folders.unpack(NodeFolder(Path(path)))
-
-    def restore(self, path: str, item: dict[str, Any]) -> None:
-        """Take in part of an earlier run's checkpoints."""
-        folder = NodeFolder(Path(path))
-        transfer.store(folder.archive, folder.root / "incoming", item, self.body)
 
     def is_warm(self, path: str) -> bool:
         """Whether its supervisor waits there for another run, with the code as it was shipped."""
@@ -163,32 +154,22 @@ class Requests(DataRequests, HealthRequests, JobRequests):
         while (alive := folders.is_alive(folder)) and (waited := time.monotonic() - began) < wait_seconds:
             if waited - looked >= _OUTPUT_SECONDS * stretch:
                 looked = waited
-                if transfer.has_output(folder, offsets):
+                if tailing.has_output(folder, offsets):
                     break
             # A controller that speaks out of turn, or hangs up, wants its answer now.
             if select.select([sys.stdin], [], [], _POLL_SECONDS * stretch * (1 if waited < 1 else 3))[0]:
                 break
-        for name, data in transfer.news(folder, offsets, budget_bytes):
+        for name, data in tailing.news(folder, offsets, budget_bytes):
             self.send({"item": {"path": name}}, data)
         for process in self._started if not (alive or folder.idle.exists()) else []:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)  # A container's init may never reap it for us.
         return alive
 
-    def collect(self, path: str) -> None:
-        folder = NodeFolder(Path(path))
-        if folder.root.exists():
-            folder.ballast.unlink(missing_ok=True)
-            folders.open_up(folder)
-            sharing.drop_copies(folder)
-            folders.keep_written_files(folder)
-        for item, data in transfer.everything(folder.archive, transfer.secrets_of(folder)):
-            self.send({"item": item}, data)
-
     def remove(self, path: str) -> None:
         folder = NodeFolder(Path(path))
         if not (
-            path in self._kept and folder.idle.exists() and folders.is_held(folder.alive) and folders.clear(folder)
+            path in self._kept and folder.idle.exists() and folders.is_held(folder.alive) and results.clear(folder)
         ):
             folders.remove(folder)
 

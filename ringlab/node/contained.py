@@ -54,7 +54,9 @@ class ContainedRanks:
         folder.settled(role.name).write_text(json.dumps(dataclasses.asdict(spec)))
         # A job's nodes find the code and the checkpoints in each other's folders.
         shown = str(folder.root.parent) if spec.job else root
-        inner = containers.Inner(shown, str(folder.runtime), self._make_home(folder), spec.wanted.memory_bytes)
+        project = None if folder.code.is_relative_to(os.path.realpath(shown)) else str(folder.code)
+        home = self._make_home(folder)
+        inner = containers.Inner(shown, str(folder.runtime), home, spec.wanted.memory_bytes, project)
         command = self._container.command(self._name, spec.container_python, arguments, inner)
         journal.record("container_starting", role=role.name, name=self._name, image=self._container.id)
         # If we are killed, the container ends by itself, and this has to live on to remove it.
@@ -62,7 +64,7 @@ class ContainedRanks:
 
     def _make_home(self, folder: NodeFolder) -> str:
         """The container gets a home of its own, in which ~/data still leads to the data."""
-        home, root = folder.root / "home", self._container.data_root
+        home, root = folder.home, self._container.data_root
         home.mkdir(exist_ok=True)
         relative = os.path.relpath(from_home(root), os.path.expanduser("~"))
         if not relative.startswith("."):

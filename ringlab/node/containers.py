@@ -29,6 +29,12 @@ class Inner:
     workdir: str | None = None
     home: str = "/tmp"
     memory_bytes: int | None = None
+    project: str | None = None  # The user's own folder, if the ranks run in it.
+
+    def mounts(self) -> list[str]:
+        """A folder is also shown under its real path, which is what the ranks have for a working directory."""
+        paths = [self.shown, self.shown and os.path.realpath(self.shown), self.project]
+        return [bind(path, path) for path in dict.fromkeys(paths) if path]
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Container:
     def command(self, name: str, python: str, arguments: list[str], inner: Inner) -> list[str]:
         program = find_tool(self.engine) or self.engine
         if self.kind == "apptainer":
-            places = [bind(inner.shown, inner.shown), f"--pwd={inner.workdir}"] if inner.shown else []
+            places = [*inner.mounts(), f"--pwd={inner.workdir}"] if inner.shown else []
             # It is the user's own process, with their home, whose packages must not shadow the image's.
             start = [program, "exec", "--env=PYTHONNOUSERSITE=1", *self.options, *places]
             return [*start, *self.args, self.id, python, *arguments]
@@ -62,7 +68,7 @@ class Container:
             *self.options,
             f"--env=HOME={inner.home}",
         ]
-        start += [bind(inner.shown, inner.shown), f"--workdir={inner.workdir}"] if inner.shown else []
+        start += [*inner.mounts(), f"--workdir={inner.workdir}"] if inner.shown else []
         start += [f"--memory={inner.memory_bytes}", f"--memory-swap={inner.memory_bytes}"] if inner.memory_bytes else []
         return [*start, *self.args, f"--entrypoint={python}", self.id, *arguments]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import json
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,11 +35,25 @@ class NodeFolder:
     @property
     def code(self) -> Path:
         """The ranks' working directory."""
+        return self.code_link.resolve()
+
+    @property
+    def code_link(self) -> Path:
         return self.root / "code"
 
     @property
+    def work(self) -> Path:
+        """Stands for the controller's /, so that whatever a script writes in ../ is inside the run's folder."""
+        return self.root / "work"
+
+    @property
+    def home(self) -> Path:
+        """A container's."""
+        return self.root / "home"
+
+    @property
     def archive(self) -> Path:
-        """Becomes nodes/<index>/ in the archive. Nothing outside it is collected."""
+        """Becomes nodes/<index>/ in the archive."""
         return self.root / "archive"
 
     @property
@@ -67,8 +81,23 @@ class NodeFolder:
 
     @property
     def copies(self) -> Path:
-        """Lists the checkpoint files that came from other nodes."""
+        """Lists the files that came from other nodes."""
         return self.root / "copies.json"
+
+    @property
+    def restored(self) -> Path:
+        """Lists the files that came from the run before."""
+        return self.root / "restored.json"
+
+    @property
+    def incoming(self) -> Path:
+        """A file that has not all arrived."""
+        return self.root / "incoming"
+
+    @property
+    def spool(self) -> Path:
+        """Holds copies of files while they are sent home."""
+        return self.root / "spool"
 
     @property
     def job(self) -> Path:
@@ -112,17 +141,21 @@ def receive(folder: NodeFolder, data: bytes) -> None:
         file.write(data)
 
 
-def unpack(folder: NodeFolder) -> None:
+def unpack(folder: NodeFolder, project: Path, in_place: bool) -> None:
     import tarfile  # A supervisor has no use for it, and every node starts one.
 
+    if in_place:
+        folder.code_link.symlink_to(project)
+    else:
+        copy = folder.work / project.relative_to("/")
+        copy.mkdir(parents=True)
+        folder.code_link.symlink_to(copy.relative_to(folder.root))
     with tarfile.open(folder.bundle) as bundle:
         # The bundle is our own, and its links may point at data anywhere on the node.
         bundle.extraction_filter = lambda member, _: member
         bundle.extractall(folder.root)
     folder.bundle.unlink()
-    folder.code.mkdir(exist_ok=True)
     folder.archive.mkdir()
-    folder.shipped.write_text(json.dumps(dict(stamps(folder.code))))
 
 
 def lean_on(folder: NodeFolder, first: NodeFolder) -> None:
@@ -131,7 +164,7 @@ def lean_on(folder: NodeFolder, first: NodeFolder) -> None:
     folder.job.touch()
     if folder != first:
         folder.runtime.symlink_to(first.runtime)
-        folder.code.symlink_to(first.code)
+        folder.code_link.symlink_to(first.code_link)
         folder.archive.mkdir()
 
 
@@ -146,36 +179,22 @@ def full_places(folder: NodeFolder) -> list[str]:
     return full
 
 
-def walk(root: Path, skip: str | None = None) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Yield everything under `root` with its relative path, parents first, without following links."""
-    pending = [""]
+def walk(root: Path, skip: Path | None = None) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield everything under `root` with its relative path, parents first, without following links.
+
+    What goes while it is listed is passed over, and so is the content of a folder that may not be read.
+    """
+    pending, skipped = [""], str(skip)
     while pending:
         prefix = pending.pop()
-        with os.scandir(root / prefix) as entries:
-            for entry in entries:
-                if entry.name != skip:
-                    yield prefix + entry.name, entry
-                    if entry.is_dir(follow_symlinks=False):
+        gone = contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError)
+        with gone, os.scandir(root / prefix) as entries:
+            for entry in (entry for entry in entries if entry.path != skipped):
+                with gone:
+                    status = entry.stat(follow_symlinks=False)
+                    yield prefix + entry.name, status
+                    if stat.S_ISDIR(status.st_mode):
                         pending.append(f"{prefix}{entry.name}/")
-
-
-def stamps(root: Path) -> Iterator[tuple[str, list[int]]]:
-    for name, entry in walk(root, skip="__pycache__"):
-        if not entry.is_dir(follow_symlinks=False):
-            status = entry.stat(follow_symlinks=False)
-            yield name, [status.st_size, status.st_mtime_ns]
-
-
-def keep_written_files(folder: NodeFolder) -> None:
-    """Move what the ranks wrote in their working directory to the outputs, where it will be collected."""
-    if not (folder.shipped.exists() and folder.code.exists()):
-        return
-    shipped = json.loads(folder.shipped.read_text())
-    for name, stamp in stamps(folder.code):
-        if shipped.get(name) != stamp:
-            target = folder.archive / "outputs" / "workdir" / name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            os.replace(folder.code / name, target)
 
 
 def hold(path: Path) -> int:
@@ -200,22 +219,15 @@ def is_alive(folder: NodeFolder) -> bool:
     return is_held(folder.alive) and not folder.idle.exists()
 
 
-def clear(folder: NodeFolder) -> bool:
-    """Make way for another run of the same code. Return false, and do nothing, if the ranks have changed that."""
-    if dict(stamps(folder.code)) != json.loads(folder.shipped.read_text()):
-        return False
-    shutil.rmtree(folder.archive)
-    for path in (folder.cancel, *folder.root.glob("spec*.json")):
-        path.unlink(missing_ok=True)
-    return True
-
-
-def open_up(folder: NodeFolder) -> None:
-    """Give ourselves access to folders that a script made read-only."""
-    for _, entry in walk(folder.root):
-        if entry.is_dir(follow_symlinks=False):
-            with contextlib.suppress(OSError):
-                os.chmod(entry.path, 0o700)
+def open_up(folder: NodeFolder) -> dict[int, int]:
+    """Give ourselves access to what a script has locked. Return the modes that it had, by inode."""
+    modes = {}
+    for name, status in walk(folder.root):
+        needed = stat.S_IRWXU if stat.S_ISDIR(status.st_mode) else stat.S_IRUSR
+        if status.st_mode & needed != needed and not stat.S_ISLNK(status.st_mode):
+            modes[status.st_ino] = status.st_mode & 0o777
+            os.chmod(folder.root / name, status.st_mode | needed)
+    return modes
 
 
 def remove(folder: NodeFolder) -> None:
@@ -224,4 +236,5 @@ def remove(folder: NodeFolder) -> None:
     folder.spec.unlink(missing_ok=True)  # First, or an idle supervisor would take it for its next run.
     for _ in range(2):
         with contextlib.suppress(FileNotFoundError):  # That supervisor may be removing the folder too.
+            open_up(folder)
             shutil.rmtree(folder.root)

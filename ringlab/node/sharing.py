@@ -1,7 +1,8 @@
-"""Gives every node the checkpoint files that other nodes hold, so that a restart needs no shared file system.
+"""Gives every node the state that other nodes hold, so that a restart needs no shared file system.
 
-A node keeps its own file where two have the same name. Copies are noted, and dropped before the next exchange and
-before collecting, so that none outlives its original. Serving and fetching each run as a child of the supervisor.
+State is the checkpoints, and what the ranks wrote in or above their working directory. Copies are noted, left out of
+the archive and dropped before the next exchange, so that none outlives its original. Serving and fetching each run as
+a child of the supervisor.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import contextlib
 import dataclasses
 import hmac
 import json
+import os
 import signal
 import socket
 import sys
@@ -18,40 +20,58 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Optional
 
-from . import processes, transfer
+from . import processes, results, transfer
 from .errors import NodeError
-from .folder import NodeFolder, stamps
+from .folder import NodeFolder
 from .link import Board, proof
 from .loop import Loop
 from .network import LOOPBACK, bind_free_port
+from .results import Entry, replaces
 from .servers import start_child
 from .spec import NodeSpec, read_spec
 from .tools import module_command, read_text
+from .transfer import Header, Receiver
 from .wire import pack_frame, read_frame
+
+_LISTING = "state.json"
 
 Meet = Callable[[str, Board], Optional[Board]]
 
 
-def drop_copies(folder: NodeFolder) -> None:
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        for path, copies in json.loads(folder.copies.read_text()).items():
-            for name, stamp in list(stamps(Path(path))):
-                if copies.get(name) == stamp:
-                    Path(path, name).unlink()
-        folder.copies.unlink()
+def _drop_copies(folder: NodeFolder) -> None:
+    layout = results.layout_of(folder)
+    for name, stamp in sorted(results.read_stamps(folder.copies).items(), reverse=True):
+        path = Path(*layout.locate(name))
+        with contextlib.suppress(OSError):  # It has gone, or is a folder that now holds this node's own files.
+            entry = Entry(name, path, path.lstat())
+            if entry.is_folder:
+                path.rmdir()
+            elif entry.stamp == stamp:
+                path.unlink()
+    folder.copies.unlink(missing_ok=True)
 
 
-def held(spec: NodeSpec) -> dict[str, list[str]]:
-    """List this node's checkpoint files, by role."""
-    folders = {role.name: Path(role.checkpoint_dir) for role in spec.roles}
-    return {role: [name for name, _ in stamps(path)] for role, path in folders.items() if path.exists()}
+def _list_state(folder: NodeFolder) -> list[Header]:
+    """Write down what this node holds, before any fetching adds to it."""
+    layout, restored = results.layout_of(folder), results.read_stamps(folder.restored)
+    headers = [
+        transfer.describe(entry, layout, restored)
+        for entry in results.find_results(folder)
+        if results.is_state(entry.name)
+    ]
+    (folder.root / _LISTING).write_text(json.dumps(headers))
+    return headers
+
+
+def _listed(folder: NodeFolder) -> dict[str, Header]:
+    return {header["path"]: header for header in json.loads((folder.root / _LISTING).read_text())}
 
 
 def exchange(
     spec: NodeSpec, folder: NodeFolder, loop: Loop, meet: Meet, wait: Callable[[Callable[[], bool]], bool]
 ) -> None:
     """`meet` and `wait` are the attempt's, and give up if it ends."""
-    drop_copies(folder)
+    _drop_copies(folder)
     folder.settled("sharing").write_text(json.dumps(dataclasses.asdict(spec)))
     codes: list[int] = []
 
@@ -61,7 +81,8 @@ def exchange(
 
     with bind_free_port(spec.address if spec.interface == LOOPBACK else "") as listener:
         listener.listen(socket.SOMAXCONN)
-        own = {str(spec.index): [spec.address, listener.getsockname()[1]]} if any(held(spec).values()) else {}
+        holds = any(header["kind"] != "folder" for header in _list_state(folder))
+        own = {str(spec.index): [spec.address, listener.getsockname()[1]]} if holds else {}
         servers = [start("serve", str(listener.fileno()), lambda _: None, listener.fileno())] if own else []
     board = meet("holders", own) or {}
     if holders := [board[node] for node in sorted(board, key=int) if node not in own]:
@@ -73,40 +94,54 @@ def exchange(
     processes.send_signal(loop.on_exit.keys() & servers, signal.SIGKILL)
 
 
-def _serve(spec: NodeSpec, listener: socket.socket) -> None:
+def _serve(spec: NodeSpec, folder: NodeFolder, listener: socket.socket) -> None:
+    held, layout = _listed(folder), results.layout_of(folder)
+
     def answer(peer: socket.socket) -> None:
         with peer, contextlib.suppress(OSError, EOFError, ValueError, LookupError, TypeError):
             peer.settimeout(spec.peer_timeout_seconds)
             request = read_frame(peer.recv)[0]
             if not hmac.compare_digest(request["proof"], proof(spec, "share")):
                 return
-            for role in (role for role in spec.roles if role.name in request["has"]):
-                missing = set(held(spec).get(role.name, [])) - set(request["has"][role.name])
-                for item, data in transfer.everything(Path(role.checkpoint_dir), [], missing.__contains__):
-                    peer.sendall(pack_frame({"role": role.name, "item": item}, data))
+            has, folders = request["has"], tuple(request["folders"])
+            for name, header in held.items():
+                wanted = header["kind"] == "folder" or name not in has or replaces(header["origin"], has[name])
+                if wanted and (results.is_beside_code(name) or f"{name}/".startswith(folders)):
+                    for item, data in transfer.items(header, Path(*layout.locate(name))):
+                        peer.sendall(pack_frame(item, data))
             peer.sendall(pack_frame({}))
 
     while True:
         threading.Thread(target=answer, args=(listener.accept()[0],), daemon=True).start()
 
 
+def _mtime(header: Header) -> int:
+    return int(header["mtime_ns"])
+
+
 def _fetch(spec: NodeSpec, folder: NodeFolder, holders: list[list[Any]]) -> None:
-    folders = {role.name: Path(role.checkpoint_dir) for role in spec.roles}
-    for path in folders.values():
-        path.mkdir(parents=True, exist_ok=True)
-    own = held(spec)
+    own = _listed(folder)
+    has = {name: header["origin"] for name, header in own.items()}
+    folders = [os.path.join(role.subfolder, "checkpoints", "") for role in spec.roles]
+    # A folder is as new as its newest part on any node, since a script may look for its latest checkpoint by age.
+    newest = {name: header for name, header in own.items() if header["kind"] == "folder"}
+    receiver, copies = Receiver(results.layout_of(folder), folder.incoming), {}
     try:
         for address, port in holders:
             with socket.create_connection((address, port), spec.peer_timeout_seconds) as peer:
-                peer.sendall(pack_frame({"proof": proof(spec, "share"), "has": held(spec)}))
+                peer.sendall(pack_frame({"proof": proof(spec, "share"), "has": has, "folders": folders}))
                 while (frame := read_frame(peer.recv))[0]:
-                    transfer.store(folders[frame[0]["role"]], folder.root / "incoming", frame[0]["item"], frame[1])
+                    header, name = frame[0], frame[0]["path"]
+                    if header["kind"] == "folder":
+                        header = newest[name] = max(header, newest.get(name, header), key=_mtime)
+                    if not (path := receiver.take(header, frame[1])):
+                        continue
+                    has[name] = header["origin"]
+                    if header["kind"] != "folder" or name not in own:
+                        copies[name] = Entry(name, path, path.lstat()).stamp
+        receiver.finish()
     finally:
-        copies = {
-            str(path): {name: stamp for name, stamp in stamps(path) if name not in own[role]}
-            for role, path in folders.items()
-        }
-        folder.copies.write_text(json.dumps(copies))
+        results.write_stamps(folder.copies, copies)
 
 
 def main() -> None:
@@ -114,7 +149,7 @@ def main() -> None:
     folder = NodeFolder(Path(root))
     spec = read_spec(folder.settled("sharing"))
     if action == "serve":
-        _serve(spec, socket.socket(fileno=int(argument)))
+        _serve(spec, folder, socket.socket(fileno=int(argument)))
     try:
         _fetch(spec, folder, json.loads(argument))
     except (OSError, EOFError, NodeError) as error:

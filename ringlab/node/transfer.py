@@ -1,94 +1,55 @@
-"""Moves files between machines: the growing ones by offset, and whole folders with checksums."""
+"""Moves files, folders and links between machines, with their modes, times and checksums."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
-import json
 import os
-from collections.abc import Callable, Iterator
+import stat
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from .errors import NodeError
-from .folder import NodeFolder, walk
-from .masking import mask_bytes, unfinished_secret_length
+from .masking import read_masked
+from .results import Entry, Layout, Stamps, discard, origin_of
 from .wire import CHUNK_BYTES
 
-NOT_LIVE = ("outputs", "checkpoints")  # The ranks' own files, which are copied only at the end.
-WATCHED = (".log", "events.jsonl", "steps/rank0.csv")  # How the names of files end that someone may be watching.
-
-Item = tuple[dict[str, Any], bytes]
+Header = dict[str, Any]
+Item = tuple[Header, bytes]
 
 
-def secrets_of(folder: NodeFolder) -> list[bytes]:
-    with contextlib.suppress(FileNotFoundError):
-        return [os.fsencode(secret) for secret in json.loads(folder.spec.read_text())["secrets"]]
-    return []
+def describe(entry: Entry, layout: Layout, restored: Stamps) -> Header:
+    """Say all about an entry but a file's content."""
+    header: Header = {"path": entry.name, "mode": entry.status.st_mode & 0o777, "mtime_ns": entry.status.st_mtime_ns}
+    header["origin"] = origin_of(entry, restored)
+    if entry.is_folder:
+        return {**header, "kind": "folder"}
+    if not entry.is_link:
+        return {**header, "kind": "file", "size_bytes": entry.status.st_size}
+    target = os.readlink(entry.path)
+    end = entry.path.parent / target
+    # Only the last part may be another link, which travels by itself.
+    end = Path(os.path.normpath(Path(os.path.realpath(end.parent), end.name)))
+    return {**header, "kind": "link", "target": target, "leads_to": layout.name_of(end)}
 
 
-def read_masked(path: Path, offset: int, count: int, secrets: list[bytes], growing: bool) -> bytes:
-    """Read up to `count` bytes. A secret is hidden even where it straddles either end of them."""
-    margin = max(map(len, secrets), default=0)
-    start = max(0, offset - margin)
+def items(header: Header, path: Path, secrets: list[bytes] | None = None, size: int = CHUNK_BYTES) -> Iterator[Item]:
+    """A file comes in chunks, and its last carries the checksum. It is masked only if `secrets` is a list."""
+    if header["kind"] != "file":
+        yield header, b""
+        return
+    digest, offset = hashlib.sha256(), 0
     with path.open("rb") as file:
-        file.seek(start)
-        window = file.read(offset - start + count + margin)
-    end = len(window) - (unfinished_secret_length(window, secrets) if growing else 0)
-    return mask_bytes(window, secrets)[:end][offset - start :][:count]
-
-
-def _journals(folder: NodeFolder, endings: str | tuple[str, ...] = "") -> Iterator[tuple[str, int]]:
-    """Yield our own append-only files with their sizes."""
-    root = f"{folder.archive}/"  # As text, since this runs many times a second and pathlib would be most of it.
-    for parent, subfolders, files in os.walk(root):
-        subfolders[:] = [name for name in subfolders if name not in NOT_LIVE]
-        for name in (name for name in files if name.endswith(endings) and not name.endswith(".last")):
-            path = os.path.join(parent, name)
-            with contextlib.suppress(FileNotFoundError):
-                yield path.removeprefix(root), os.path.getsize(path)
-
-
-def has_output(folder: NodeFolder, offsets: dict[str, int]) -> bool:
-    """Whether there is anything new that someone may be watching for."""
-    return any(size > offsets.get(name, 0) for name, size in _journals(folder, WATCHED))
-
-
-def news(folder: NodeFolder, offsets: dict[str, int], budget_bytes: int) -> Iterator[tuple[str, bytes]]:
-    """Yield what has been appended past `offsets`. A file that floods cannot crowd out the quiet ones."""
-    behind = sorted(
-        (size - offsets.get(name, 0), name) for name, size in _journals(folder) if size > offsets.get(name, 0)
-    )
-    secrets = secrets_of(folder) if behind else []
-    for position, (_, name) in enumerate(behind):
-        share = budget_bytes // (len(behind) - position)
-        hidden = secrets if name.endswith(".log") else []
-        if data := read_masked(folder.archive / name, offsets.get(name, 0), share, hidden, growing=True):
-            budget_bytes -= len(data)
-            yield name, data
-
-
-def everything(root: Path, secrets: list[bytes], wanted: Callable[[str], bool] = bool) -> Iterator[Item]:
-    """Yield each folder, link and file. A file comes in chunks, and its last carries the checksum."""
-    for name, entry in walk(root) if root.exists() else ():
-        if not wanted(name):
-            continue
-        if entry.is_symlink():
-            yield {"path": name, "kind": "link", "target": os.readlink(entry.path)}, b""
-        elif entry.is_dir():
-            yield {"path": name, "kind": "folder"}, b""
-        elif entry.is_file():
-            hidden = secrets if name.endswith(".log") else []
-            digest, offset = hashlib.sha256(), 0
-            while True:
-                data = read_masked(Path(entry.path), offset, CHUNK_BYTES, hidden, growing=False)
-                digest.update(data)
-                item = {"path": name, "kind": "file", "offset": offset}
-                offset += len(data)
-                if len(data) < CHUNK_BYTES:
-                    yield {**item, "sha256": digest.hexdigest(), "mtime_ns": entry.stat().st_mtime_ns}, data
-                    break
-                yield item, data
+        while True:
+            data = file.read(size) if secrets is None else read_masked(path, offset, size, secrets, growing=False)
+            digest.update(data)
+            chunk = {**header, "offset": offset}
+            offset += len(data)
+            if len(data) < size:
+                yield {**chunk, "size_bytes": offset, "sha256": digest.hexdigest()}, data
+                return
+            yield chunk, data
 
 
 def safe_path(root: Path, name: str) -> Path:
@@ -109,25 +70,72 @@ def file_digest(path: Path) -> str:
     return digest.hexdigest()
 
 
-def store(root: Path, incoming: Path, item: dict[str, Any], data: bytes) -> bool:
-    """Take in one of the items of `everything`. A file gets its name only once it is whole, and then this is true."""
-    target = safe_path(root, item["path"])
-    if item["kind"] == "folder":
-        target.mkdir(exist_ok=True)
-        return False
-    if item["kind"] == "link":
-        target.unlink(missing_ok=True)
-        target.symlink_to(item["target"])
-        return False
-    with incoming.open("ab" if item["offset"] else "wb") as file:
+def append_chunk(partial: Path, header: Header, data: bytes) -> bool:
+    """Return whether the file is now whole and sound."""
+    if not header["offset"]:
+        partial.unlink(missing_ok=True)
+    with partial.open("ab") as file:
         file.write(data)
-        if "sha256" not in item:
+        if "sha256" not in header:
             return False
         file.flush()
         os.fsync(file.fileno())
-    if file_digest(incoming) != item["sha256"]:
-        raise NodeError(f"{item['path']} arrived damaged")
-    if item.get("mtime_ns"):  # A script may look for its latest checkpoint by age.
-        os.utime(incoming, ns=(item["mtime_ns"],) * 2)
-    incoming.replace(target)
+    if file_digest(partial) != header["sha256"]:
+        raise NodeError(f"{header['path']} arrived damaged")
     return True
+
+
+class Receiver:
+    """Takes in what `items` yields. A file gets its name only once it is whole."""
+
+    def __init__(self, layout: Layout, incoming: Path) -> None:
+        self._layout, self._incoming = layout, incoming
+        self._folders: dict[Path, Header] = {}
+
+    def take(self, header: Header, data: bytes) -> Path | None:
+        """Return where the entry is, once all of it has come."""
+        if header["kind"] == "file" and not append_chunk(self._incoming, header, data):
+            return None
+        return self.put(header, self._incoming)
+
+    def put(self, header: Header, content: Path | None = None) -> Path:
+        """Move a file's `content` into place. Without one, the file is there already."""
+        root, rest = self._layout.locate(header["path"])
+        path = safe_path(root, rest) if rest else root
+        is_folder = path.is_dir() and not path.is_symlink()
+        if header["kind"] == "folder":
+            if not is_folder:
+                discard(path)
+                path.mkdir()
+            path.chmod(path.stat().st_mode | stat.S_IRWXU)
+            self._folders[path] = header
+        elif header["kind"] == "link":
+            discard(path)
+            path.symlink_to(self._link_target(path, header))
+            os.utime(path, ns=(header["mtime_ns"],) * 2, follow_symlinks=False)
+        else:
+            _set_attributes(content or path, header, stat.S_IRUSR)
+            if is_folder:
+                discard(path)
+            if content:
+                content.replace(path)
+        return path
+
+    def _link_target(self, path: Path, header: Header) -> str:
+        """A link to another of the run's files leads to it here too."""
+        if not header["leads_to"]:
+            return str(header["target"])
+        root, rest = self._layout.locate(header["leads_to"])
+        return os.path.relpath(root.resolve() / rest, path.parent.resolve())
+
+    def finish(self, writable: bool = False) -> None:
+        """Give the folders their modes and times, which adding to them would have changed."""
+        for path, header in self._folders.items():
+            _set_attributes(path, header, stat.S_IRWXU if writable else stat.S_IRUSR | stat.S_IXUSR)
+        self._folders.clear()
+
+
+def _set_attributes(path: Path, header: Header, least_mode: int) -> None:
+    os.utime(path, ns=(header["mtime_ns"],) * 2)  # A script may look for its latest checkpoint by age.
+    with contextlib.suppress(PermissionError):  # Some file systems keep no modes.
+        path.chmod(header["mode"] & 0o777 | least_mode)

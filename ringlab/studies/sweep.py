@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ringlab.archive.folder import Record, RunFolder, check_writable
 from ringlab.archive.redaction import redact_arguments, redact_config
+from ringlab.archive.secrets import plan_secrets
 from ringlab.archive.sweeps import SweepFolder, create_sweep
 from ringlab.clusters.kinds import with_nodes_found
 from ringlab.config.groups import config_files
@@ -15,7 +16,6 @@ from ringlab.config.overrides import parse_override
 from ringlab.config.saved import restore
 from ringlab.config.schema import Composed
 from ringlab.config.sweeps import Grid
-from ringlab.control.launch import plan_secrets, snapshot_for
 from ringlab.control.preflight import preflight
 from ringlab.control.session import Session
 from ringlab.errors import Refusal
@@ -68,6 +68,7 @@ def plan_cells(request: Request, grid: Grid) -> list[Cell]:
 def check_nodes(cells: Sequence[Cell], session: Session) -> None:
     """Run preflight for the most demanding cell of each kind."""
     check_writable(Path(cells[0].plan.archive_dir))
+    session.freeze(cell.plan for cell in cells)
     kinds: dict[str, Cell] = {}
     for cell in sorted(cells, key=lambda cell: cell.plan.nodes):
         plan, command = cell.plan, cell.plan.main.command
@@ -75,7 +76,8 @@ def check_nodes(cells: Sequence[Cell], session: Session) -> None:
         kinds[repr((place, plan.data, plan.code_dir, command.needs_torch, command.argv[0]))] = cell
     for cell in kinds.values():
         try:
-            snapshot, plan = snapshot_for(cell.plan), with_nodes_found(cell.plan)
+            plan = with_nodes_found(cell.plan)
+            snapshot = session.bundle(plan).snapshot if plan.code_dir else None
             preflight(plan, session.connect(plan.cluster), snapshot.size_bytes if snapshot else 0)
         except Refusal as error:
             raise Refusal(f"{cell.label}: {error}") from error

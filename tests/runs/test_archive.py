@@ -38,7 +38,7 @@ def test_the_snapshot_is_all_that_a_node_sees_and_its_provenance_is_kept(ssh):
         """,
     )
     ssh.run("--", "python", ssh.path / "show.py")
-    assert ssh.log(1) == "new ['.gitignore', 'lib', 'show.py'] False None\n"
+    assert ssh.log(1) == "new ['.git', '.gitignore', 'lib', 'show.py'] False None\n"
 
     provenance = json.loads((ssh.archive / "provenance.json").read_text())
     assert (provenance["git"]["commit"], provenance["git"]["dirty"]) == (commit, True)

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from ringlab.control import snapshot
-from ringlab.control.bundle import pack_bundle
+from ringlab.control.bundle import Code, pack_bundle
 from ringlab.control.snapshot import take_snapshot
 from ringlab.errors import Refusal
 from ringlab.node.folder import NodeFolder, unpack
@@ -75,9 +75,8 @@ def test_links_modes_and_empty_folders_arrive(tmp_path):
     (root / "empty").mkdir()
     for name, target in {"common.py": "../common.py", "data": "../sets", "alias": root / "lib"}.items():
         (root / name).symlink_to(target)
-    with node.bundle.open("wb") as file:
-        pack_bundle(file, take_snapshot(root, 1 << 20, [], []), {})
-    unpack(node)
+    pack_bundle(node.bundle, Code(take_snapshot(root, 1 << 20, [], []), {}, None, root), {})
+    unpack(node, root, in_place=False)
 
     assert (node.code / "common.py").read_text() == "shared"
     assert [os.readlink(node.code / name) for name in ("data", "alias")] == [str(tmp_path / "sets"), "lib"]

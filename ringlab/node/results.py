@@ -1,0 +1,196 @@
+"""Finds all that a run has left in its folder on a node, and names each entry as the archive will."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .folder import NodeFolder, walk
+
+WORKDIR = "outputs/workdir"
+ABOVE = "outputs/above-"  # Followed by the number of levels above the working directory.
+HOME = "outputs/container-home"
+RANKS_FOLDERS = ("outputs", "checkpoints")
+
+# What a resume has to know of a file. Any other was written by a run that did not inherit it on that node.
+INHERITED = "inherited"  # As the run before left it.
+REWRITTEN = "rewritten"  # Inherited, and changed since.
+
+_BESIDE_CODE = re.compile(rf"({WORKDIR}|{ABOVE}\d+)(/|$)")
+_CHECKPOINT = re.compile(r"(?!outputs/)([^/]+/)?checkpoints(/|$)")
+
+Stamps = dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file, a folder or a link."""
+
+    name: str
+    path: Path
+    status: os.stat_result
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.status.st_mode)
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.status.st_mode)
+
+    @property
+    def stamp(self) -> list[int]:
+        """Changes with the content. A folder has none of its own."""
+        return [] if self.is_folder else [self.status.st_size, self.status.st_mtime_ns]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Says where the names in the archive lie on one disk."""
+
+    root: Path
+    others: tuple[tuple[str, Path], ...] = ()  # Folders that have a name of their own, innermost first.
+
+    def locate(self, name: str) -> tuple[Path, str]:
+        """Return the folder that holds a name, and the rest of the name."""
+        for prefix, folder in self.others:
+            if name == prefix or name.startswith(f"{prefix}/"):
+                return folder, name[len(prefix) + 1 :]
+        return self.root, name
+
+    def name_of(self, path: Path) -> str | None:
+        for prefix, folder in (("", self.root.resolve()), *self.others):
+            if path.is_relative_to(folder):
+                return str(prefix / path.relative_to(folder))
+        return None
+
+
+def is_ranks_own(name: str) -> bool:
+    """Whether a script wrote it, and so nothing may alter it."""
+    return any(part in RANKS_FOLDERS for part in name.split("/")[:2])
+
+
+def is_beside_code(name: str) -> bool:
+    return bool(_BESIDE_CODE.match(name))
+
+
+def is_state(name: str) -> bool:
+    """Whether a script finds it again after a retry or a resume."""
+    return is_beside_code(name) or bool(_CHECKPOINT.match(name))
+
+
+def layout_of(folder: NodeFolder) -> Layout:
+    others = [(HOME, folder.home.resolve())]
+    if folder.shipped.exists():  # Otherwise the code is the user's own folder, or another node's.
+        work = folder.work.resolve()
+        above = [parent for parent in folder.code.parents if parent.is_relative_to(work)]
+        others += [(WORKDIR, folder.code), *((f"{ABOVE}{level}", path) for level, path in enumerate(above, 1))]
+    return Layout(folder.archive, tuple(others))
+
+
+def read_stamps(path: Path) -> Stamps:
+    with contextlib.suppress(FileNotFoundError):
+        return dict(json.loads(path.read_text()))
+    return {}
+
+
+def write_stamps(path: Path, stamps: Stamps) -> None:
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(stamps))
+    partial.replace(path)
+
+
+def entries_under(root: Path, prefix: str = "", skip: Path | None = None) -> Iterator[Entry]:
+    """Yield parents first. Pipes, sockets and devices hold nothing to keep."""
+    for name, status in walk(root, skip):
+        if stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            yield Entry(prefix + name, root / name, status)
+
+
+def _around_code(layout: Layout) -> Iterator[tuple[str, Entry]]:
+    """Yield what lies in the working directory and above it, each with its path from there."""
+    inner = None
+    for level, (prefix, place) in enumerate(other for other in layout.others if other[0] != HOME):
+        for entry in entries_under(place, f"{prefix}/", skip=inner):
+            # Python and git keep caches wherever they run.
+            if not (entry.name.endswith(".git/index") or "__pycache__" in entry.name.split("/")):
+                yield "../" * level + entry.name[len(prefix) + 1 :], entry
+        inner = place
+
+
+def note_shipped(folder: NodeFolder) -> None:
+    folder.shipped.write_text("{}")
+    write_stamps(folder.shipped, {path: entry.stamp for path, entry in _around_code(layout_of(folder))})
+
+
+def _in_home(folder: NodeFolder) -> Iterator[Entry]:
+    """What is hidden there are caches and logins, and the links are ours."""
+    for entry in entries_under(folder.home, f"{HOME}/"):
+        if not (entry.is_folder or entry.is_link or entry.name.startswith(f"{HOME}/.")):
+            yield entry
+
+
+def find_results(folder: NodeFolder) -> list[Entry]:
+    """List, parents first, all but the shipped files that are unchanged and the copies of other nodes' files."""
+    layout, shipped, copies = layout_of(folder), read_stamps(folder.shipped), read_stamps(folder.copies)
+    written = [entry for path, entry in _around_code(layout) if shipped.get(path) != entry.stamp]
+    written += _in_home(folder)
+    taken = {"/".join(entry.name.split("/")[:2]) for entry in written}
+    own = [_out_of_the_way(entry, taken) for entry in entries_under(folder.archive)]
+    found = {entry.name: entry for entry in (*own, *written) if copies.get(entry.name) != entry.stamp}
+    for name in list(found):
+        while (name := os.path.dirname(name)) and name not in found:
+            path = Path(*layout.locate(name))
+            with contextlib.suppress(FileNotFoundError):
+                found[name] = Entry(name, path, path.lstat())
+    return [found[name] for name in sorted(found)]
+
+
+def _out_of_the_way(entry: Entry, taken: set[str]) -> Entry:
+    """A script may itself have made an outputs/workdir."""
+    parts = entry.name.split("/")
+    if "/".join(parts[:2]) not in taken:
+        return entry
+    return Entry("/".join([parts[0], f"{parts[1]}~", *parts[2:]]), entry.path, entry.status)
+
+
+def origin_of(entry: Entry, restored: Stamps) -> str | None:
+    if entry.is_folder or entry.name not in restored:
+        return None
+    return INHERITED if restored[entry.name] == entry.stamp else REWRITTEN
+
+
+def replaces(theirs: str | None, ours: str | None) -> bool:
+    """Choose between two nodes' files of one name, by their origins.
+
+    Each node keeps its own, unless the rank that writes that file has moved to the other node. Then ours is as it
+    was inherited, and theirs was written by a node that did not inherit it.
+    """
+    return ours == INHERITED and theirs is None
+
+
+def clear(folder: NodeFolder) -> bool:
+    """Make way for another run of the same code. Return false, and do nothing, if the ranks have changed that."""
+    shipped, present = read_stamps(folder.shipped), dict(_around_code(layout_of(folder)))
+    if any(path not in present or present[path].stamp != stamp for path, stamp in shipped.items()):
+        return False
+    for path in present.keys() - shipped.keys():
+        discard(present[path].path)
+    lists = folder.cancel, folder.copies, folder.restored
+    for place in (folder.archive, folder.home, folder.spool, *lists, *folder.root.glob("spec*.json")):
+        discard(place)
+    return True
+
+
+def discard(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
