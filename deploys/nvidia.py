@@ -6,7 +6,18 @@ from pyinfra.operations import server
 from ringlab.errors import Refusal
 from ringlab.infra import apt
 from ringlab.infra.gpus import LIST_PCI, driver_packages, read_pci
-from ringlab.infra.host import Commands, as_root, ask, fail, holds, is_controller, may_change_system, script
+from ringlab.infra.host import (
+    Commands,
+    agent,
+    as_root,
+    ask,
+    call,
+    fail,
+    holds,
+    is_controller,
+    may_change_system,
+    script,
+)
 from ringlab.infra.inventory import described
 
 REBOOT_SECONDS = 1200  # The large EC2 types take many minutes.
@@ -22,6 +33,12 @@ done
 
 def driver_works() -> bool:
     return holds("nvidia-smi -L | grep -q '^GPU'")
+
+
+def check_idle() -> None:
+    with agent() as node:
+        if runs := node.call("running_here"):
+            raise Refusal(f"the NVIDIA driver needs a reboot, which would kill {', '.join(runs)}.\nTry again later.")
 
 
 @operation()
@@ -43,6 +60,7 @@ def driver() -> Commands:
     if is_controller() or not described().plan.setup.reboot:
         yield fail("the NVIDIA driver is installed, and needs a reboot.\nReboot the node, and run this again.")
         return
+    yield call(check_idle)
     yield from server.reboot._inner(delay=20, interval=5, reboot_timeout=REBOOT_SECONDS)
     if not driver_works():
         yield fail(

@@ -76,7 +76,7 @@ def preflight(plan: Plan, nodes: Nodes, code_bytes: int) -> Cleared:
     if plan.cluster.ec2:
         from ringlab.clusters.ec2.cluster import check_fit_for_runs  # Late, so that other runs do not wait for boto3.
 
-        check_fit_for_runs(plan.cluster.ec2, plan.cluster.hosts)
+        check_fit_for_runs(plan.cluster.ec2, plan.cluster.hosts, plan.checkpoints.grace_seconds)
     plan = _with_local_data(plan)
     one_machine, asked = nodes.cluster.one_machine, nodes.machines(plan.nodes)
     need_bytes = code_bytes * (plan.nodes + 1 if one_machine else 2) + _HEADROOM_BYTES

@@ -1,7 +1,6 @@
 """`up`, `down` and cluster=aws, against moto. Its instances are the lab's nodes."""
 
 import json
-import re
 import time
 
 import pytest
@@ -11,12 +10,6 @@ from tests.support.project import changes_in
 
 QUICKLY = ("--yes", "--no-setup")
 LAUNCH = {"Action": "RunInstances"}
-
-
-def assert_the_policy_allows(aws):
-    policy = json.loads(re.search(r"```json\n(.*?)```", (CHECKOUT / "docs/ec2.md").read_text(), re.DOTALL)[1])
-    allowed = {action.partition(":")[2] for statement in policy["Statement"] for action in statement["Action"]}
-    assert {request["Action"] for request in aws.requests()} - allowed <= {"GetCallerIdentity"}
 
 
 def test_the_whole_story_from_outside_the_vpc(ssh, aws, small_cifar):
@@ -44,8 +37,9 @@ def test_the_whole_story_from_outside_the_vpc(ssh, aws, small_cifar):
 
     ssh.run("--detach", "--", ssh.add("linger.py"))
     ssh.wait_for_ranks()
-    assert "add --yes" in ssh.ask("down", status=2)["error"]
-    ssh.type("down", "--yes")
+    assert f"Run {ssh.archive.name} is still running" in ssh.ask("down", "--yes", status=2)["error"]
+    assert "add --yes" in ssh.ask("down", "--force", status=2)["error"]
+    ssh.type("down", "--yes", "--force")
     ssh.assert_archived("cancelled")
     assert set(aws.running()) == others
     assert (aws.call("describe_key_pairs")["KeyPairs"], aws.call("describe_placement_groups")["PlacementGroups"]) == (
@@ -54,7 +48,7 @@ def test_the_whole_story_from_outside_the_vpc(ssh, aws, small_cifar):
     )
     assert {group["GroupName"] for group in aws.call("describe_security_groups")["SecurityGroups"]} == {"default"}
     assert ssh.run("--dry-run", "hardware=cpu")["cluster"] == "local"
-    assert_the_policy_allows(aws)
+    aws.assert_the_policy_allows()
 
 
 def test_nothing_is_launched_unasked(ssh, aws):
@@ -108,7 +102,7 @@ def test_nodes_of_an_up_that_failed_late_are_found_by_a_plain_down(ssh, aws):
 def test_down_lets_this_machine_in_before_it_collects(ssh, aws):
     ssh.type("up", "cluster.ssh_cidr=198.18.9.0/24", *QUICKLY)
     ssh.run("--detach", "--", ssh.add("brief.py"), "0")
-    ssh.type("down", "--yes", "cluster.ssh_cidr=[]")
+    ssh.type("down", "--yes", "--force", "cluster.ssh_cidr=[]")
     assert aws.requests("AuthorizeSecurityGroupIngress")[-1]["IpPermissions.1.IpRanges.1.CidrIp"] == "198.18.1.254/32"
 
 
@@ -152,16 +146,17 @@ def test_a_lifetime_is_warned_of_and_extended_on_the_nodes(ssh, aws):
     assert 2.9 * 3600 < instances[0]["deadline_unix_seconds"] - time.time() <= 3 * 3600
     assert ssh.ask("up", "cluster.lifetime=1h", *QUICKLY)["changes"] == []
     assert "OUTLAST" not in ssh.run("timeout=2h", "--", "true")["said"]
-    assert_the_policy_allows(aws)
+    aws.assert_the_policy_allows()
 
 
-def test_down_needs_no_node_to_answer_and_the_archive_says_what_became_of_the_run(ssh, aws):
+def test_a_forced_down_needs_no_node_to_answer_and_the_archive_says_what_became_of_the_run(ssh, aws):
     ssh.write("conf/ssh_config", "ConnectTimeout 1\n")
     ssh.type("up", "cluster.ssh_config=conf/ssh_config", *QUICKLY)
     ssh.run("--detach", "--", ssh.add("linger.py"))
     for node in ssh.nodes:
         ssh.lab.ip("link", "set", f"to-{node.name}", "down")
-    assert "No node of" in ssh.type("down", "--yes").stdout
+    assert f"holds {ssh.archive.name}, and does not answer" in ssh.ask("down", "--yes", status=2)["error"]
+    assert "No node of" in ssh.type("down", "--yes", "--force").stdout
     assert aws.running() == {}
     record = ssh.ask("ls")[0]
     assert (record["status"], record["uncollected"]) == ("failed", [])

@@ -2,9 +2,14 @@
 
 import getpass
 import json
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+from ringlab.clusters.ec2.lifetime import DEADLINE_TAG, write_time
+from tests.support.lab import CHECKOUT
 
 _NO_REAL_ACCOUNT = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}
 
@@ -44,11 +49,29 @@ class Aws:
     def changes(self):
         return [r["Action"] for r in self.requests() if not r["Action"].startswith(("Describe", "Get"))]
 
-    def running(self):
+    def instances(self, state):
         listed = [
             i for reservation in self.call("describe_instances")["Reservations"] for i in reservation["Instances"]
         ]
-        return {i["InstanceId"]: i for i in listed if i["State"]["Name"] == "running"}
+        return {i["InstanceId"]: i for i in listed if i["State"]["Name"] == state}
+
+    def running(self):
+        return self.instances("running")
+
+    def end_lifetime(self):
+        """Stop the instances, as their timers do once the deadline has passed."""
+        ids, passed = list(self.running()), write_time(time.time() - 60)
+        self.call("create_tags", Resources=ids, Tags=[{"Key": DEADLINE_TAG, "Value": passed}])
+        self.call("stop_instances", InstanceIds=ids)
+
+    def ssh_ranges(self):
+        groups = self.call("describe_security_groups")["SecurityGroups"]
+        return {r["CidrIp"] for group in groups for rule in group["IpPermissions"] for r in rule["IpRanges"]}
+
+    def assert_the_policy_allows(self):
+        policy = json.loads(re.search(r"```json\n(.*?)```", (CHECKOUT / "docs/ec2.md").read_text(), re.DOTALL)[1])
+        allowed = {action.partition(":")[2] for statement in policy["Statement"] for action in statement["Action"]}
+        assert {request["Action"] for request in self.requests()} - allowed <= {"GetCallerIdentity"}
 
     def launch_other(self, **tags):
         """Launch an instance that is not the cluster's."""

@@ -1,4 +1,4 @@
-"""moto as a program, with what it lacks: placement groups, client tokens, AMI parameters and errors on demand.
+"""moto as a program, with what it lacks: placement groups, spot requests, client tokens, AMI parameters and faults.
 
 Its instances get the addresses of the lab's nodes, with the management network as the public one. In the folder
 that it is given it logs requests, appends imported keys, and reads faults. Each line of its input is a call to make.
@@ -13,7 +13,10 @@ import threading
 from pathlib import Path
 
 import boto3
+from moto.core.utils import utcnow
+from moto.ec2.models import ec2_backends
 from moto.ec2.models.elastic_network_interfaces import NetworkInterface
+from moto.ec2.models.instances import Instance
 from moto.ec2.models.subnets import Subnet
 from moto.moto_api._internal import moto_api_backend
 from moto.server import DomainDispatcherApplication, create_backend_app
@@ -22,7 +25,8 @@ from werkzeug.wrappers import Request, Response
 
 folder = Path(sys.argv[1])
 moto = DomainDispatcherApplication(create_backend_app)
-placement_groups, launches, taken, account = {}, {}, [], {}
+placement_groups, launches, spot_requests, taken, account = {}, {}, {}, [], {}
+start_as_moto_does = Instance.start
 
 
 def next_address(subnet, instance):
@@ -35,10 +39,38 @@ def give_public_address(interface):
         interface.public_ip = interface.private_ip_address.replace("198.18.1.", "198.18.2.")
 
 
+def start(instance):
+    """As on EC2, its launch time moves and it gets another public address: 198.18.2.101 in place of .1."""
+    before, instance.launch_time = start_as_moto_does(instance), utcnow()
+    for interface in instance.nics.values():
+        if account["public"]:
+            interface.public_ip = interface.private_ip_address.replace("198.18.1.", "198.18.2.10")
+    return before
+
+
+def note_spot_requests(form):
+    for instance in ec2_backends["123456789012"]["us-east-1"].all_instances():
+        if instance.lifecycle == "spot" and not hasattr(instance, "spot_instance_request_id"):
+            instance.spot_instance_request_id = name = f"sir-{instance.id[2:10]}"
+            spot_requests[name] = {"state": "active", "id": instance.id, "tag": form["TagSpecification.1.Tag.1.Value"]}
+
+
+def spot_reply(action, form):
+    if action == "CancelSpotInstanceRequests":
+        spot_requests[form["SpotInstanceRequestId.1"]]["state"] = "cancelled"
+    items = "".join(
+        f"<item><spotInstanceRequestId>{name}</spotInstanceRequestId><state>{r['state']}</state>"
+        f"<instanceId>{r['id']}</instanceId>"
+        f"<tagSet><item><key>ringlab:cluster</key><value>{r['tag']}</value></item></tagSet></item>"
+        for name, r in spot_requests.items()
+    )
+    return Response(f"<{action}Response><spotInstanceRequestSet>{items}</spotInstanceRequestSet></{action}Response>")
+
+
 def reset(public=False):
     """Leave one VPC, with a subnet in each of two zones."""
     moto_api_backend.reset()
-    for state in (placement_groups, launches, taken):
+    for state in (placement_groups, launches, spot_requests, taken):
         state.clear()
     for subnet in ec2.describe_subnets()["Subnets"]:
         ec2.delete_subnet(SubnetId=subnet["SubnetId"])
@@ -88,8 +120,8 @@ def application(request):
         return Response(
             f"<Response><Errors><Error><Code>{code}</Code><Message>No.</Message></Error></Errors></Response>", 400
         )
-    if "PlacementGroup" in action:
-        return placement_reply(action, form)
+    if "PlacementGroup" in action or "SpotInstanceRequests" in action:
+        return (placement_reply if "PlacementGroup" in action else spot_reply)(action, form)
     if action == "RunInstances":
         account["several_cards"] = "NetworkInterface.2.DeviceIndex" in form
     if action == "ImportKeyPair":
@@ -100,9 +132,11 @@ def application(request):
     reply = Response.from_app(moto, {**request.environ, "wsgi.input": io.BytesIO(body), "werkzeug.request": None})
     if action == "RunInstances" and reply.status_code == 200:
         launches[form["ClientToken"]] = reply.get_data()
+        note_spot_requests(form)
     return reply
 
 
+Instance.start = start
 Subnet.get_available_subnet_ip = next_address
 NetworkInterface.check_auto_public_ip = give_public_address
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
@@ -112,5 +146,5 @@ url = f"http://127.0.0.1:{server.server_port}"
 ec2 = boto3.client("ec2", "us-east-1", endpoint_url=url, aws_access_key_id="tests", aws_secret_access_key="dummy")
 print(url, flush=True)
 for operation, arguments in map(json.loads, sys.stdin):
-    result = (reset if operation == "reset" else getattr(ec2, operation))(**arguments)
+    result = ({"reset": reset, "free_addresses": taken.clear}.get(operation) or getattr(ec2, operation))(**arguments)
     print(json.dumps(result, default=str), flush=True)

@@ -14,8 +14,10 @@ from ringlab.clusters.ec2.power import make_stoppable
 from ringlab.clusters.routes import wire_hosts
 from ringlab.clusters.ssh.connection import ssh_agent
 from ringlab.clusters.ssh.target import Target, resolve_target
+from ringlab.config.units import describe_duration
 from ringlab.errors import Refusal
 from ringlab.node.survey import Facts
+from ringlab.node.time_limits import LIFETIME_MARGIN_SECONDS
 from ringlab.places import ClusterPlan, Ec2Plan
 from ringlab.plan import Plan
 
@@ -52,7 +54,7 @@ def find_nodes(ec2: Ec2Plan) -> tuple[Ec2Plan, tuple[str, ...]]:
     return found, tuple(instance.id for instance in used)
 
 
-def check_fit_for_runs(ec2: Ec2Plan, hosts: tuple[str, ...]) -> None:
+def check_fit_for_runs(ec2: Ec2Plan, hosts: tuple[str, ...], grace_seconds: float) -> None:
     """Refuse nodes that are about to stop, or that would take a run's results with them at their deadline."""
     account = Account(ec2.name, ec2.region)
     used = [instance for instance in live_instances(account) if instance.id in hosts]
@@ -60,6 +62,11 @@ def check_fit_for_runs(ec2: Ec2Plan, hosts: tuple[str, ...]) -> None:
         raise Refusal(
             f"the lifetime of {', '.join(expired)} is over, or will be within {LAST_SECONDS // 60} minutes.\n"
             "Start a new one with: orchestrate up"
+        )
+    if ec2.deadline and (left_seconds := ec2.deadline - time.time()) < grace_seconds + LIFETIME_MARGIN_SECONDS:
+        raise Refusal(
+            f"the nodes stop in {describe_duration(left_seconds)}, and checkpoint.grace takes all of that.\n"
+            "For more time: orchestrate up --no-setup cluster.lifetime=LONGER"
         )
     if doomed := [instance.id for instance in used if instance.terminates and instance.spot]:
         raise Refusal(

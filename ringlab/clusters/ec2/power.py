@@ -25,6 +25,7 @@ _BOOT_POLL_SECONDS = 3
 _START_ATTEMPTS = 40  # A spot request learns of its instance's stop a minute or two late.
 _LEASE_SECONDS = 900
 _RENEW_SECONDS = 60
+_HURRIED_SECONDS = 5  # A run ends only moments before its nodes' deadline, and collecting it may take longer.
 
 
 def make_stoppable(account: Account, instances: list[Instance]) -> None:
@@ -101,10 +102,14 @@ class Logins:
             return agent.call(request, **arguments)
 
 
-class Awake:
-    """Starts any of these nodes that is stopped or comes to stop, and stops it again at the end.
+def _ends_within(instance: Instance, seconds: float) -> bool:
+    return instance.deadline is not None and instance.deadline < time.time() + seconds
 
-    Meanwhile its deadline is kept a few minutes ahead, so it stops by itself if this process dies.
+
+class Awake:
+    """Starts any of these nodes that has stopped, keeps up any that is about to, and stops those at the end.
+
+    Meanwhile their deadline is kept a few minutes ahead, so they stop by themselves if this process dies.
     """
 
     def __init__(self, account: Account, cluster: ClusterPlan, ids: list[str], say: Callable[[str], None]) -> None:
@@ -112,6 +117,7 @@ class Awake:
         self._woken: dict[str, float | None] = {}  # With the deadline that each had, which only `up` changes.
         self._lock: IO[str] | None = None  # Shared by the commands on this machine that need woken nodes.
         self._done = threading.Event()
+        self._pause_seconds = _RENEW_SECONDS
 
     def __enter__(self) -> "Awake":
         try:
@@ -149,7 +155,7 @@ class Awake:
 
     def _keep_awake(self) -> None:
         said = set()
-        while not self._done.wait(_RENEW_SECONDS):
+        while not self._done.wait(self._pause_seconds):
             try:
                 self._wake(self._instances())
             except RinglabError as error:
@@ -159,7 +165,11 @@ class Awake:
 
     def _wake(self, instances: list[Instance]) -> None:
         assert self._cluster.ec2
-        new = [i for i in instances if i.stopped or (i.woken and i.id not in self._woken)]
+        others = [instance for instance in instances if instance.id not in self._woken]
+        hurried = any(_ends_within(instance, 2 * _RENEW_SECONDS) for instance in others)
+        self._pause_seconds = _HURRIED_SECONDS if hurried else _RENEW_SECONDS
+        new = [instance for instance in instances if instance.stopped]
+        new += [instance for instance in others if not instance.stopped and self._needs_time(instance)]
         if new:
             self._share_lock()
             self._woken |= {instance.id: instance.deadline for instance in new}
@@ -173,6 +183,10 @@ class Awake:
             errors = in_parallel(lambda i: logins.call(held[i], "stay_until", unix_seconds=until), range(len(held)))[1]
             for index, error in errors.items():
                 self._say(f"{held[index]} may stop before its files are fetched: {error}")
+
+    def _needs_time(self, instance: Instance) -> bool:
+        """A living run gets no more, so that the lifetime limits the bill whatever the run does."""
+        return instance.woken or (_ends_within(instance, _RENEW_SECONDS) and not self._is_busy(instance))
 
     def _share_lock(self) -> None:
         if self._lock:
@@ -190,7 +204,7 @@ class Awake:
         # One that was stopped by hand still has time to live, so a run may have been started on it since.
         if ids := [instance.id for instance in awake if instance.expired or not self._is_busy(instance)]:
             self._account.call("stop_instances", InstanceIds=ids)
-            self._say(f"Stopped {', '.join(ids)} again. Their disks are billed until `orchestrate down`.")
+            self._say(f"Stopped {', '.join(ids)}. Their disks are billed until `orchestrate down`.")
 
     def _is_busy(self, instance: Instance) -> bool:
         with contextlib.suppress(RinglabError):

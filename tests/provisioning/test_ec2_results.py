@@ -1,0 +1,187 @@
+"""No result is lost with an EC2 node: at its lifetime, by `down` or by `up`. On moto, with the lab's nodes."""
+
+import contextlib
+import os
+import shutil
+import signal
+import time
+
+import pytest
+
+from ringlab.clusters.ec2.lifetime import DEADLINE_TAG, write_time
+from ringlab.node.tools import find_tool
+from tests.support.lab import run
+from tests.support.waiting import wait_for
+
+QUICKLY = ("--yes", "--no-setup")
+# Each rank saves step 1, and step 2 on TERM. Once resumed, it says where it goes on from.
+SCRIPT = """
+import os, pathlib, signal, sys, time
+file = pathlib.Path(os.environ["RINGLAB_CHECKPOINT_DIR"], "step" + os.environ["RANK"])
+if file.exists():
+    print("goes on from", file.read_text())
+    sys.exit()
+signal.signal(signal.SIGTERM, lambda *_: (file.write_text("2"), sys.exit(1)))
+file.write_text("1")
+print("started", flush=True)
+time.sleep(200)
+"""
+
+
+def set_deadlines(ssh, seconds_left):
+    """Write the file that the user data does."""
+    files = [node.folder / "state/ringlab/deadline" for node in ssh.nodes]
+    for file in files:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(f"{int(time.time() + seconds_left)}\n")
+    return files
+
+
+def wait_until_ended(ssh):
+    wait_for(lambda: not ssh.processes(), 60)
+
+
+@contextlib.contextmanager
+def at_new_addresses(ssh):
+    """Move the nodes to the public addresses that the stand-in gives them after a stop."""
+
+    def move(old, new):
+        for node in ssh.nodes:
+            for verb, start in (("del", old), ("add", new)):
+                address = node.mgmt_address.replace("198.18.2.", start)
+                run(*node.enter, find_tool("ip"), "address", verb, f"{address}/24", "dev", "mgmt")
+
+    move("198.18.2.", "198.18.2.10")
+    try:
+        yield
+    finally:
+        move("198.18.2.10", "198.18.2.")
+
+
+def test_with_all_nodes_gone_in_mid_run_up_and_resume_go_on_from_the_last_checkpoint(ssh, aws):
+    ssh.write("train.py", SCRIPT)
+    ssh.type("up", *QUICKLY)
+    old = set(aws.running())
+    controller = ssh.spawn("--", "train.py")
+    wait_for(lambda: len(list(ssh.path.glob("log_archives/2*/nodes/*/checkpoints/step?"))) == 2, 60)
+    aws.call("terminate_instances", InstanceIds=list(old))
+    for node in ssh.nodes:
+        for pid in node.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for folder in node.run_folders():
+            shutil.rmtree(folder)
+    assert controller.wait(60) == 1
+
+    aws.call("free_addresses")
+    ssh.type("up", *QUICKLY)
+    record = ssh.ask("resume")
+    assert (record["status"], old & set(record["hosts"])) == ("succeeded", set())
+    assert [ssh.log(0), ssh.log(1)] == ["goes on from 1\n"] * 2
+
+
+def test_with_the_lifetime_over_on_a_detached_run_up_and_resume_go_on_from_the_last_checkpoint(ssh, aws):
+    aws.reset(public=True)
+    ssh.write("train.py", SCRIPT)
+    ssh.type("up", *QUICKLY)
+    set_deadlines(ssh, 3600)
+    first = ssh.run("--detach", "--", "train.py")
+    ssh.wait_for_ranks()
+    files = set_deadlines(ssh, 30)
+    wait_until_ended(ssh)
+    aws.end_lifetime()
+
+    with at_new_addresses(ssh):
+        instances = ssh.ask("up", *QUICKLY)["instances"]
+        assert [int(file.read_text()) for file in files] == [i["deadline_unix_seconds"] for i in instances]
+        assert instances[0]["deadline_unix_seconds"] == pytest.approx(time.time() + 4 * 3600, abs=120)
+        record = ssh.ask("resume")
+    assert (record["status"], record["resume_of"], record["hosts"]) == ("succeeded", first["id"], first["hosts"])
+    assert [ssh.log(0), ssh.log(1)] == ["goes on from 2\n"] * 2
+    assert "ringlab:run:" not in str(aws.running())
+    aws.assert_the_policy_allows()
+
+
+def test_attach_and_down_fetch_finished_runs_from_stopped_nodes_and_leave_none_running(ssh, aws):
+    ssh.type("up", "cluster.spot=true", *QUICKLY)
+    job = ("--detach", "--", "sh", "-c", 'sleep 1; echo weights > "$RINGLAB_CHECKPOINT_DIR/model$RANK"')
+    runs = []
+    for _ in range(2):
+        runs.append(ssh.run(*job)["id"])
+        wait_until_ended(ssh)
+    files = set_deadlines(ssh, -60)
+    aws.end_lifetime()
+    assert "its instance has stopped" in ssh.type("status").stdout
+    assert "orchestrate up" in ssh.run("--", "true", status=2)["error"]
+    aws.fail([{"Action": "StartInstances"}, "InsufficientInstanceCapacity"])
+    assert "Their disks keep all results" in ssh.ask("down", "--yes", status=2)["error"]
+    aws.fail()
+
+    assert ssh.ask("attach", runs[0])["status"] == "succeeded"
+    assert len(aws.instances("stopped")) == 2
+    assert all(0 < int(file.read_text()) - time.time() <= 900 for file in files)
+    ssh.type("down", "--yes")
+    assert [path.read_text() for path in ssh.path.glob("log_archives/2*/nodes/*/checkpoints/model?")] == [
+        "weights\n"
+    ] * 4
+    assert len(aws.instances("terminated")) == 2
+    ending = [action for action in aws.changes() if action.startswith(("Cancel", "Terminate"))]
+    assert ending == ["CancelSpotInstanceRequests", "TerminateInstances"] * 2
+    aws.assert_the_policy_allows()
+
+
+def test_nodes_at_their_deadline_stay_up_until_an_attached_command_has_the_files(ssh, aws):
+    ssh.type("up", "nodes=1", *QUICKLY)
+    ssh.run("--detach", "--", "sleep", "1")
+    wait_until_ended(ssh)
+    file = set_deadlines(ssh, 40)[0]
+    soon = [{"Key": DEADLINE_TAG, "Value": write_time(time.time() + 40)}]
+    aws.call("create_tags", Resources=list(aws.running()), Tags=soon)
+    assert ssh.ask("attach")["status"] == "succeeded"
+    assert (int(file.read_text()) > time.time() + 600, aws.running()) == (True, {})
+
+
+def test_a_colleague_can_neither_remove_the_nodes_nor_lock_their_owner_out(ssh, aws, tmp_path):
+    ssh.env["USER"] = "owner"
+    ssh.type("up", *QUICKLY)
+    name = ssh.run("--detach", "--", "sleep", "200")["id"]
+    (tmp_path / "colleague").mkdir()
+    ssh.env |= {"HOME": str(tmp_path / "colleague"), "USER": "colleague"}
+    before = aws.changes()
+    for command in (["down", "--yes", "--no-collect"], ["up", "nodes=1", *QUICKLY]):
+        error = ssh.ask(*command, "archive_dir=theirs", status=2)["error"]
+        assert "belongs to owner (AWS user/moto)" in error
+        assert f"It holds run {name}, from owner@" in error
+    assert aws.changes() == before
+    ssh.type("up", "cluster.ssh_cidr=198.18.9.9/32", *QUICKLY)
+    assert aws.ssh_ranges() == {"198.18.1.254/32", "198.18.9.9/32"}
+    assert f"GIVE UP run {name}" in ssh.type("down", "--yes", "--force", "archive_dir=theirs").stdout
+    assert aws.running() == {}
+
+
+def test_nodes_of_the_first_release_are_made_to_stop_and_keep_the_runs_of_another_folder(ssh, aws):
+    """That release had its nodes terminate, and tagged neither their owner nor their runs."""
+
+    def forget_tags():
+        for name, instance in aws.running().items():
+            kept = ("Name", "ringlab:cluster", "ringlab:launched", "ringlab:deadline")
+            aws.call("delete_tags", Resources=[name], Tags=[tag for tag in instance["Tags"] if tag["Key"] not in kept])
+
+    ssh.type("up", *QUICKLY)
+    forget_tags()
+    name = ssh.run("--detach", "archive_dir=other", "--", "sleep", "1")["id"]
+    changed = aws.requests("ModifyInstanceAttribute")
+    assert [request["InstanceInitiatedShutdownBehavior.Value"] for request in changed] == ["stop", "stop"]
+    wait_until_ended(ssh)
+    assert f"{ssh.path}/other" in ssh.ask("up", "nodes=1", *QUICKLY, status=2)["error"]
+    forget_tags()
+    set_deadlines(ssh, -60)
+    aws.end_lifetime()
+    error = ssh.ask("down", "--yes", "--no-collect", status=2)["error"]
+    assert f"Run {name} on i-" in error
+    assert len(aws.instances("stopped")) == 2
+
+
+def test_a_run_is_refused_a_folder_that_a_stop_would_empty(ssh, aws):
+    ssh.type("up", "nodes=1", *QUICKLY)
+    assert "emptied when the node stops" in ssh.refused("cluster.work_dir=/run/runs", "--", "true")

@@ -1,0 +1,38 @@
+"""Whose a cluster is, whose its SSH rules are, and which disks a stop empties."""
+
+import pytest
+
+from ringlab.clusters.ec2.firewall import rule_changes
+from ringlab.clusters.ec2.owners import principal
+from ringlab.node.volatile import INSTANCE_STORE, is_instance_store
+
+
+@pytest.mark.parametrize(
+    ("arn", "name"),
+    [
+        ("arn:aws:iam::1:user/a", "user/a"),
+        ("arn:aws:sts::1:assumed-role/lab/botocore-session-17", "assumed-role/lab"),
+        ("arn:aws:sts::1:assumed-role/lab/a@example.org", "assumed-role/lab/a@example.org"),
+        ("arn:aws:sts::1:assumed-role/AWSReservedSSO_lab_1/a", "assumed-role/AWSReservedSSO_lab_1/a"),
+    ],
+)
+def test_an_owner_is_the_same_after_logging_in_again(arn, name):
+    assert principal(arn) == name
+
+
+@pytest.mark.parametrize(("label", "revoked"), [("", ["198.18.0.1/32"]), ("guest", ["198.18.0.2/32"]), ("new", [])])
+def test_each_revokes_only_their_own_ssh_rules(label, revoked):
+    ranges = [{"CidrIp": "198.18.0.1/32"}, {"CidrIp": "198.18.0.2/32", "Description": "guest"}]
+    ssh = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": ranges}
+    changes = dict(rule_changes({"GroupId": "sg-1", "IpPermissions": [ssh]}, ["198.18.0.3/32"], label))
+    assert [r["CidrIp"] for r in changes.get("revoke_security_group_ingress", {}).get("IpRanges", [])] == revoked
+
+
+@pytest.mark.parametrize(("model", "emptied"), [(INSTANCE_STORE, True), ("Amazon Elastic Block Store", False)])
+def test_instance_store_is_found_under_partitions_and_arrays(tmp_path, model, emptied):
+    for folder in ("nvme1n1/device", "nvme1n1/nvme1n1p1", "md0/slaves"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "nvme1n1/device/model").write_text(f"{model}    \n")
+    (tmp_path / "nvme1n1/nvme1n1p1/partition").write_text("1\n")
+    (tmp_path / "md0/slaves/nvme1n1p1").symlink_to("../../nvme1n1/nvme1n1p1")
+    assert [is_instance_store(tmp_path / name) for name in ("nvme1n1", "nvme1n1/nvme1n1p1", "md0")] == [emptied] * 3
