@@ -14,7 +14,7 @@ from ringlab.jobs.allocation import Allocation, current_allocation, login_site
 from ringlab.jobs.request import JobPlan, Needs, job_gpus, plan_job, time_limit
 from ringlab.jobs.script import render_script
 from ringlab.places import ClusterPlan, ContainerPlan, on_controller, plan_cluster, plan_container
-from ringlab.roles import PAYLOADS, Role, fewest_nodes, plan_roles
+from ringlab.roles import PAYLOADS, Role, fewest_nodes, plan_roles, torchrun_notes
 from ringlab.safeguards import Checkpoints, Rehearsal, Resources, plan_checkpoints, plan_rehearsal, plan_resources
 from ringlab.workloads import AllReduce, Replay, Training, plan_allreduce, plan_replay, plan_training, training_data
 
@@ -158,6 +158,10 @@ def make_plan(
         )
         needs = Needs(name, [], 1, gpus, training is not None, short, checkpoints.grace_seconds)
         job = _plan_job(composed, settings, allocation, roles, needs)
+    notes: list[str] = []
+    if runs:
+        notes += [*_notes(composed, payload, replay), *_place_notes(composed, cluster, job, workdir)]
+        notes += torchrun_notes(roles)
     return Plan(
         name=name,
         cluster=cluster,
@@ -198,7 +202,7 @@ def make_plan(
         snapshot_limit_bytes=parse_size("snapshot_limit", settings.snapshot_limit),
         archive_dir=on_controller(settings.archive_dir, workdir),
         config={**dataclasses.asdict(settings), "name": name, "nodes": nodes},
-        notes=(*_notes(composed, payload, replay), *_place_notes(composed, cluster, job, workdir)) if runs else (),
+        notes=tuple(notes),
     )
 
 

@@ -59,8 +59,20 @@ def plan_roles(settings: Settings, nodes: int, payload: str | None, code_dir: Pa
         ours = None if words else role.payload or payload
         command = PAYLOADS[ours] if ours else parse_command(words, code_dir)
         nproc = role.nproc or (1 if role.service else settings.nproc)
+        nproc = nproc or (command.torchrun.nproc if command.torchrun else None)
         roles.append(Role(name, command, own_nodes, nproc, ours, role.service, name == main))
     return tuple(roles)
+
+
+def torchrun_notes(roles: tuple[Role, ...]) -> list[str]:
+    notes = []
+    for role in roles:
+        if asked := role.command.torchrun:
+            if asked.nproc not in (None, role.nproc):
+                notes.append(f"nproc={role.nproc} replaces torchrun's --nproc-per-node={asked.nproc}.")
+            if asked.nodes not in (None, len(role.nodes)):
+                notes.append(f"nodes={len(role.nodes)} replaces torchrun's --nnodes={asked.nodes}.")
+    return notes
 
 
 def _lay_out(settings: Settings, wanted: dict[str, RoleSettings], nodes: int, main: str) -> list[tuple[int, ...]]:

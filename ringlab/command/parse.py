@@ -1,5 +1,6 @@
 """Reads what follows `--`: a Python script, module or snippet, or any other command."""
 
+import dataclasses
 import os
 import re
 import shutil
@@ -7,8 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ringlab.command.torchrun import Torchrun, checked_launch, find_torchrun
 from ringlab.command.warm_start import Verdict, judge_module, judge_source
 from ringlab.errors import Refusal, suggest
+from ringlab.node.torchrun.options import MODULES
 
 _INTERPRETER = re.compile(r"python(3(\.\d+)?t?)?")
 
@@ -24,6 +27,7 @@ class Command:
     needs_torch: bool = False
     preload: tuple[str, ...] = ()
     spawn_reason: str | None = None  # Why its ranks cannot be forked.
+    torchrun: Torchrun | None = None
 
     @property
     def shown(self) -> list[str]:
@@ -32,20 +36,43 @@ class Command:
 
 def parse_command(argv: Sequence[str], workdir: Path) -> Command:
     first = argv[0]
+    if os.path.basename(first) == "torchrun":
+        return _torchrun_command("torchrun", argv[1:], _other_command(argv, workdir), workdir)
     if _INTERPRETER.fullmatch(os.path.basename(first)):
         own = os.path.abspath(workdir / first) if "/" in first and first[0] != "~" else first
         return _python_command(list(argv[1:]), None if first in ("python", "python3") else own, workdir)
     if first.lower().endswith(".py") or first.startswith("-"):
         return _python_command(list(argv), None, workdir)
+    return _other_command(argv, workdir)
 
-    file = None
+
+def _torchrun_command(launcher: str, arguments: Sequence[str], whole: Command, workdir: Path) -> Command:
+    """Return the command that torchrun would start, or else the `whole`, whose torchrun is taken over on the node."""
+    launch = checked_launch(launcher, arguments)
+    asked = Torchrun(launch.count("nproc-per-node"), launch.count("nnodes"), once_per_node=False)
+    words = [*launch.program, *launch.arguments]
+    inner = _python_command(words, whole.interpreter, workdir) if launch.is_python else parse_command(words, workdir)
+    # A torchrun that is named by its path brings its own interpreter.
+    if not (launch.passes_local_rank or whole.file):
+        return dataclasses.replace(inner, torchrun=asked)
+    return dataclasses.replace(
+        whole,
+        name=inner.name,
+        file=inner.file,
+        spawn_reason=f"{launcher} starts the script",
+        torchrun=dataclasses.replace(asked, once_per_node=True),
+    )
+
+
+def _other_command(argv: Sequence[str], workdir: Path) -> Command:
+    first, file = argv[0], None
     if "/" in first or ((workdir / first).is_file() and not shutil.which(first)):
         file = _locate(first, workdir)
         if not os.path.isabs(file) and not os.access(workdir / file, os.X_OK):
             raise Refusal(f"{first} is not executable.\nRun `chmod +x {first}`, or name its interpreter first.")
         first = os.path.join(".", file)
-    reason = "the command is not Python"
-    return Command((first, *argv[1:]), False, Path(first).stem, file=file, spawn_reason=reason)
+    reason, torchrun = "the command is not Python", find_torchrun(argv, workdir)
+    return Command((first, *argv[1:]), False, Path(first).stem, file=file, spawn_reason=reason, torchrun=torchrun)
 
 
 def _locate(given: str, workdir: Path) -> str:
@@ -64,6 +91,10 @@ def _locate(given: str, workdir: Path) -> str:
 def _python_command(argv: list[str], interpreter: str | None, workdir: Path) -> Command:
     flags, mode, position, target = _split_options(argv)
     file, folder = None, "."
+    if mode == "m" and target in MODULES:
+        arguments = argv[position if argv[position - 1].endswith(target) else position + 1 :]
+        whole = Command(("-m", target, *arguments), True, target, interpreter, needs_torch=True)
+        return _torchrun_command(target, arguments, whole, workdir)
     if mode == "c":
         name, verdict = "python", judge_source(target.encode(errors="replace"), "the snippet", workdir)
     elif mode == "m":

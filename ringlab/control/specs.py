@@ -5,11 +5,14 @@ import os
 import secrets as random_secrets
 import time
 from collections import Counter
+from pathlib import Path
 
 from ringlab.control.fitting import gpu_share, ranks_share_gpus
 from ringlab.control.payload_arguments import payload_arguments
 from ringlab.control.preflight import Cleared, Site, container_of, has_python_3_9
+from ringlab.node.folder import NodeFolder
 from ringlab.node.spec import JobSpec, NodeSpec, Place, RoleSpec, Wanted
+from ringlab.node.torchrun.setting import python_command
 from ringlab.plan import Plan
 from ringlab.roles import Role
 
@@ -115,6 +118,9 @@ def _role_spec(cleared: Cleared, role: Role, index: int, paths: list[str]) -> Ro
     if command.is_python:
         assert site.facts.python
         argv.insert(0, site.facts.python["command"])
+    if command.torchrun and command.torchrun.once_per_node:
+        python = site.facts.python["command"] if site.facts.python else "python3"
+        argv = [*python_command(python, str(NodeFolder(Path(paths[index])).runtime), "keeper"), *argv]
     reason = plan.spawn_reason(role) or _node_spawn_reason(site)
     assert role.nproc
     return RoleSpec(

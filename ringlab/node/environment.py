@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+import shlex
+import sys
 
 from .folder import NodeFolder
 from .link import Board
@@ -61,7 +64,27 @@ def rank_variables(spec: NodeSpec, role: RoleSpec, folder: NodeFolder, rank: int
     if spec.probe:
         stem = folder.archive / role.subfolder / "steps" / f"rank{rank}"
         variables["RINGLAB_PROBE"] = f"{spec.origin_seconds!r} {stem}"
-    return variables
+    planned = {**role_variables(spec, role, folder), **variables}
+    return {**variables, **_torchrun_variables(spec, role, folder, planned, board[f"ports {role.name}"][-1])}
+
+
+def _torchrun_variables(
+    spec: NodeSpec, role: RoleSpec, folder: NodeFolder, planned: dict[str, str], port: int
+) -> dict[str, str]:
+    """Return what makes any torchrun under this rank start the planned ranks."""
+    from .torchrun.setting import VARIABLE, Setting, python_command  # An agent is not sent the subpackages.
+
+    def digest(*parts: object) -> str:
+        return hashlib.sha256(repr((spec.link_secret, spec.attempt, role.name, *parts)).encode()).hexdigest()[:24]
+
+    runtime, stand_in = str(folder.runtime), folder.root / f"torchrun-worker-{role.name}"
+    if not stand_in.exists():
+        stand_in.write_text(f'#!/bin/sh\nexec {shlex.join(python_command(sys.executable, runtime, "takeover"))} "$@"\n')
+        stand_in.chmod(0o700)
+    marker = folder.root / f"torchrun-{digest(spec.index)}"
+    setting = Setting(planned, runtime, str(stand_in), port, digest(), str(marker))
+    chosen = spec.env.get("PYTHON_EXEC") or os.environ.get("PYTHON_EXEC")
+    return {VARIABLE: setting.text(), "PYTHON_EXEC": chosen or str(stand_in)}
 
 
 def with_hook(variables: dict[str, str], folder: NodeFolder) -> dict[str, str]:

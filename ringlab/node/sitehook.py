@@ -21,6 +21,10 @@ def _start() -> None:
     if rest:
         os.environ["PYTHONPATH"] = os.pathsep.join(rest)
 
+    launcher = supported and "RINGLAB_TORCHRUN" in os.environ and _launcher()
+    if launcher:
+        __import__("ringlab_node.torchrun.takeover", fromlist=["take_over"]).take_over(launcher)
+
     ours = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
@@ -31,6 +35,18 @@ def _start() -> None:
         sys.modules.setdefault("sitecustomize", ours)
         if supported:
             _serve_and_probe()
+
+
+def _launcher() -> "str | None":
+    """Name the launcher of torch's that this interpreter is about to run."""
+    if sys.argv[0] != "-m":
+        return "torchrun" if os.path.basename(sys.argv[0]) == "torchrun" else None
+    words = getattr(sys, "orig_argv", None)
+    if not words and os.path.exists("/proc/self/cmdline"):
+        with open("/proc/self/cmdline", errors="replace") as file:
+            words = file.read().split("\0")[:-1]
+    module = words[-len(sys.argv)] if words else ""
+    return next((name for name in ("torch.distributed.run", "torch.distributed.launch") if module.endswith(name)), None)
 
 
 def _serve_and_probe() -> None:

@@ -3,6 +3,7 @@
 import pytest
 
 from ringlab.command.parse import parse_command
+from ringlab.command.torchrun import Torchrun
 from ringlab.errors import Refusal
 
 
@@ -66,10 +67,58 @@ def test_the_compiler_is_preloaded_only_for_training_that_does_not_tune_it(tmp_p
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [("trian.py", "Did you mean train.py"), ("python -u", "nothing to run"), ("./go.sh", "chmod")],
+    [
+        ("trian.py", "Did you mean train.py"),
+        ("python -u", "nothing to run"),
+        ("./go.sh", "chmod"),
+        ("torchrun trian.py", "Did you mean train.py"),
+        ("torchrun --standalone", "nothing to run"),
+        ("torchrun --new train.py", "cannot follow its option --new"),
+    ],
 )
 def test_refusals(tmp_path, line, message):
     (tmp_path / "train.py").touch()
     (tmp_path / "go.sh").touch()
     with pytest.raises(Refusal, match=message):
         parse_command(line.split(), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("line", "shown", "asked"),
+    [
+        (
+            "torchrun --standalone --nproc_per_node=4 train.py --nnodes 3",
+            "python train.py --nnodes 3",
+            (4, None, False),
+        ),
+        ("torchrun --nnodes 2 --nproc gpu -m train", "python -m train", (None, 2, False)),
+        ("python -u -m torch.distributed.run --nproc-per-node 2 train.py", "python train.py", (2, None, False)),
+        ("python -mtorch.distributed.launch --use_env train.py", "python train.py", (None, None, False)),
+        ("torchrun --no-python echo a", "echo a", (None, None, False)),
+        ("python -m torch.distributed.launch train.py", None, (None, None, True)),
+        ("/opt/env/bin/torchrun --nproc-per-node=3 train.py", None, (3, None, True)),
+        ("env A=1 torchrun --nproc-per-node=3 train.py", None, (3, None, True)),
+    ],
+)
+def test_torchrun_as_the_command(tmp_path, line, shown, asked):
+    (tmp_path / "train.py").write_text("import torch")
+    command = parse_command(line.split(), tmp_path)
+    assert (" ".join(command.shown), command.torchrun) == (shown or line, Torchrun(*asked))
+
+
+@pytest.mark.parametrize(
+    ("script", "asked"),
+    [
+        ("torchrun --standalone \\\n  --nproc_per_node=8 train.py", (8, None, True)),
+        ("GPUS=${GPUS:-4}\nexec torchrun --nproc_per_node $GPUS --nnodes=${N:-2} train.py", (4, 2, True)),
+        ("torchrun --nproc_per_node=$(nvidia-smi -L | wc -l) train.py", (None, None, True)),
+        ('bash "$HERE/inner.sh"', (2, None, True)),
+        ('if [ -z "$RANK" ]; then torchrun train.py; else python train.py; fi', (None, None, False)),
+        ("# torchrun train.py\necho 'or use torchrun'\npython train.py", None),
+        ("python train.py --out torchrun_logs", None),
+    ],
+)
+def test_torchrun_in_a_shell_script(tmp_path, script, asked):
+    (tmp_path / "run.sh").write_text(script)
+    (tmp_path / "inner.sh").write_text("python -m torch.distributed.run --nproc-per-node=2 train.py")
+    assert parse_command(["bash", "run.sh"], tmp_path).torchrun == (asked and Torchrun(*asked))

@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ..journal import Journal
+from ..torchrun.setting import VARIABLE, read_setting
 from .recorder import Recorder
 from .samples import SampleCounter, is_batch_first
 from .steps import StepWriter, device_clock
@@ -100,6 +101,11 @@ class Probe:
 
     def _on_rendezvous(self) -> None:
         self._mark("rendezvous_started")
+        # This process is in the planned world, so a torchrun that it starts is a job of its own.
+        if VARIABLE in os.environ:
+            if os.environ.get("PYTHON_EXEC") == read_setting().stand_in:
+                del os.environ["PYTHON_EXEC"]
+            del os.environ[VARIABLE]
 
     def _on_joined(self, *_: object) -> None:
         self._mark("rendezvous_ended", backend=str(torch.distributed.get_backend()))

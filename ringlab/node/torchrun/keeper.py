@@ -1,0 +1,245 @@
+"""Each rank's first process, where the command is a shell script with torchrun in it.
+
+The node's first keeper runs the command, once. At each torchrun, every keeper starts the script as its own rank, with
+what the shell gave to torchrun. So a rank keeps its log, its cores and its exit status, and the shell's other lines
+run once on each node, as they were written to.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import resource
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from ..errors import NodeError
+from ..processes import bind_to_parent
+from . import channel
+from .meeting import meet
+from .setting import VARIABLE, Setting, read_setting
+
+# The shell is no rank, and a Python program that saw these would take itself for one.
+_OF_A_RANK = ("RANK", "LOCAL_RANK", "ROLE_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", "RINGLAB_PROBE")
+
+
+class _Keeper:
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        self._stopping = False
+        self._untold: list[subprocess.Popen[bytes]] = []  # The children that have not been sent TERM.
+        self._wake, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        signal.set_wakeup_fd(self._waker.fileno())
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, self._on_term)
+
+    def _on_term(self, *_: object) -> None:
+        self._stopping = True
+        while self._untold:
+            self._untold.pop().terminate()
+
+    def _terminate(self, child: subprocess.Popen[bytes]) -> None:
+        if child in self._untold:
+            self._untold.remove(child)
+            child.terminate()
+
+    def _wait(self, peers: Sequence[socket.socket]) -> list[socket.socket]:
+        """Sleep until a signal comes or a child ends, or return those that have something to say."""
+        ready = select.select([self._wake, *peers], [], [])[0]
+        if self._wake in ready:
+            self._wake.recv(4096)
+        return [peer for peer in ready if peer is not self._wake]
+
+    def _start(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        try:
+            child = subprocess.Popen(argv, **options)
+        except OSError as error:
+            print(f"cannot start {argv[0]!r}: {error.strerror}", file=sys.stderr)
+            _end_with(127)
+        self._untold.append(child)
+        if self._stopping:
+            self._terminate(child)
+        return child
+
+    def _start_script(self, order: dict[str, Any], files: list[int]) -> subprocess.Popen[bytes]:
+        def settle() -> None:
+            bind_to_parent()
+            os.umask(order["umask"])
+            for limit, soft, hard in order["limits"]:
+                with contextlib.suppress(ValueError, OSError):
+                    resource.setrlimit(limit, (soft, hard))
+
+        stdin, stdout, stderr = (None if own else file for own, file in zip(order["own_log"], files))
+        script = self._start(
+            order["argv"][self._setting.number("LOCAL_RANK")],
+            env={**self._setting.for_script(order["env"]), **order["store"]},
+            cwd=order["cwd"],
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            preexec_fn=settle,
+        )
+        for file in files:
+            os.close(file)
+        return script
+
+
+class _Follower(_Keeper):
+    def run(self, name: str) -> int:
+        while not (leader := channel.connect(name)):
+            if self._stopping:
+                return -signal.SIGTERM
+            time.sleep(0.01)
+        while not self._stopping:
+            if not self._wait([leader]):
+                continue
+            order, files = channel.receive(leader)
+            if not order:
+                return 0
+            if order["kind"] == "run":
+                status = self._see_through(self._start_script(order, files), leader)
+                if status or self._stopping:
+                    return status
+                channel.send(leader, {"kind": "done"})
+        return -signal.SIGTERM
+
+    def _see_through(self, script: subprocess.Popen[bytes], leader: socket.socket) -> int:
+        watched, interrupted = [leader], False
+        while script.poll() is None:
+            if self._wait(watched):
+                watched, interrupted = [], bool(channel.receive(leader)[0])
+                if interrupted:
+                    self._terminate(script)
+        return 0 if interrupted else script.returncode
+
+
+class _Leader(_Keeper):
+    def __init__(self, setting: Setting, name: str) -> None:
+        super().__init__(setting)
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(channel.address(name))
+        self._listener.listen(setting.number("LOCAL_WORLD_SIZE") + 8)
+        self._followers: list[socket.socket] = []
+        self._launches = 0
+
+    def _accept(self) -> socket.socket | None:
+        peer = self._listener.accept()[0]
+        return peer if channel.is_ours(peer) else None
+
+    def run(self, argv: list[str]) -> int:
+        while len(self._followers) < self._setting.number("LOCAL_WORLD_SIZE") - 1:
+            if self._stopping:
+                return -signal.SIGTERM
+            if self._wait([self._listener]) and (follower := self._accept()):
+                self._followers.append(follower)
+        shell = self._start(argv, env=self._shell_variables(), preexec_fn=bind_to_parent)
+        while shell.poll() is None:
+            if self._wait([self._listener]) and (torchrun := self._accept()):
+                with torchrun:
+                    self._serve(torchrun)
+        if shell.returncode or self._stopping:
+            return shell.returncode
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        meet(self._setting, None)
+        if not self._launches and self._setting.number("WORLD_SIZE") > 1:
+            raise NodeError(
+                "the command ended before its torchrun had started any rank, so the nodes never formed one world.\n"
+                "Check that it reaches torchrun, waits for it, and does not replace PYTHONPATH before --no-python."
+            )
+        return 0
+
+    def _shell_variables(self) -> dict[str, str]:
+        planned = self._setting.planned
+        return {
+            **{name: value for name, value in os.environ.items() if name not in _OF_A_RANK},
+            "NODE_RANK": planned["GROUP_RANK"],
+            VARIABLE: self._setting.text(),
+        }
+
+    def _hear(self, torchrun: socket.socket) -> tuple[dict[str, Any], list[int]]:
+        """Return what this torchrun says next, or nothing if it has gone or the run is stopping."""
+        while not self._stopping:
+            if ready := self._wait([torchrun, self._listener]):
+                if torchrun in ready:
+                    return _unless_refused(torchrun)
+                self._turn_away()
+        return {}, []
+
+    def _turn_away(self) -> None:
+        if other := self._accept():
+            _unless_refused(other)
+            raise NodeError(
+                "the command starts a second torchrun while the first is running, and each is the whole planned "
+                "world.\nRun them one after the other, or as roles."
+            )
+
+    def _serve(self, torchrun: socket.socket) -> None:
+        if not self._hear(torchrun)[0]:
+            return
+        channel.send(torchrun, {"kind": "welcome"})
+        order, files = self._hear(torchrun)
+        if not order:
+            return
+        self._launches += 1
+        # What the shell has not redirected goes to each rank's own log.
+        order["own_log"] = [os.path.sameopenfile(file, own) for own, file in enumerate(files)]
+        for follower in self._followers:
+            channel.send(follower, order, files)
+        script, busy, status = self._start_script(order, files), list(self._followers), 0
+        watched = [torchrun, self._listener]
+        while script.poll() is None or busy:
+            if script.returncode and torchrun in watched and not self._stopping:
+                _end_with(script.returncode)
+            for peer in self._wait([*watched, *busy]):
+                if peer is self._listener:
+                    self._turn_away()
+                elif peer is torchrun:  # It was killed, as by `timeout 1h torchrun`.
+                    watched.remove(torchrun)
+                    self._terminate(script)
+                    for follower in busy:
+                        channel.send(follower, {"kind": "stop"})
+                else:
+                    busy.remove(peer)
+                    status = status if channel.receive(peer)[0] else 1
+        if script.returncode and torchrun in watched and not self._stopping:
+            _end_with(script.returncode)
+        channel.send(torchrun, {"status": int(bool(status or script.returncode))})
+
+
+def _unless_refused(torchrun: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    message, files = channel.receive(torchrun)
+    if "reason" in message:
+        raise NodeError(message["reason"])
+    return message, files
+
+
+def _end_with(status: int) -> NoReturn:
+    """End as a child did: a negative status is a signal."""
+    sys.stderr.flush()
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):  # KILL has no handler to take away.
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    os._exit(status)
+
+
+def main() -> None:
+    setting = read_setting()
+    name = f"ringlab-{os.path.basename(setting.marker)}"
+    setting = dataclasses.replace(setting, keeper=name)
+    try:
+        if setting.number("LOCAL_RANK"):
+            _end_with(_Follower(setting).run(name))
+        _end_with(_Leader(setting, name).run(sys.argv[1:]))
+    except NodeError as error:
+        print(f"ringlab: {error}", file=sys.stderr)
+        _end_with(2)

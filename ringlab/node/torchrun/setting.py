@@ -1,0 +1,42 @@
+"""What a torchrun must know of its place in the run. It travels in one variable, as torchrun overwrites the others."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass
+
+VARIABLE = "RINGLAB_TORCHRUN"
+
+
+def python_command(python: str, runtime: str, module: str) -> list[str]:
+    """Return a command that runs one of this package's modules from any folder, without the start-up hook."""
+    code = f"import sys; sys.path.insert(0, sys.argv.pop(1)); from ringlab_node.torchrun.{module} import main; main()"
+    return [python, "-I", "-S", "-c", code, runtime]
+
+
+@dataclass(frozen=True)
+class Setting:
+    planned: dict[str, str]  # This rank's variables.
+    runtime: str
+    stand_in: str  # The program in PYTHON_EXEC.
+    meeting_port: int  # At MASTER_ADDR.
+    token: str  # Known only to this attempt's ranks.
+    marker: str  # A file that exists once a torchrun has used the run's store.
+    keeper: str | None = None  # Its socket, where the command runs once on the node and not once for each rank.
+
+    def number(self, name: str) -> int:
+        return int(self.planned[name])
+
+    def text(self) -> str:
+        return json.dumps(asdict(self))
+
+    def for_script(self, variables: dict[str, str]) -> dict[str, str]:
+        """Return the variables of this rank's script, given those that torchrun had."""
+        own = {name: value for name, value in variables.items() if name != VARIABLE and value != self.stand_in}
+        path = [entry for entry in own.get("PYTHONPATH", self.runtime).split(os.pathsep) if entry != self.runtime]
+        return {**own, **self.planned, "PYTHONPATH": os.pathsep.join([self.runtime, *path])}
+
+
+def read_setting() -> Setting:
+    return Setting(**json.loads(os.environ[VARIABLE]))

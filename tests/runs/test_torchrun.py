@@ -1,0 +1,87 @@
+"""A torchrun in the command starts the planned world, and the lines around it run as they were written."""
+
+import json
+
+import pytest
+
+from tests.support.waiting import wait_for
+
+WHERE = "import os, sys\nprint(os.environ['RANK'], os.environ['WORLD_SIZE'], os.getenv('MINE'), *sys.argv[1:])"
+
+
+def logs(project, count):
+    return [project.log(rank).splitlines() for rank in range(count)]
+
+
+@pytest.mark.parametrize("cluster", ["ssh", pytest.param("slurm", marks=pytest.mark.xdist_group("slurm"))])
+def test_a_shell_script_with_torchrun_makes_one_world_under_the_cap(ssh, cluster, request):
+    request.getfixturevalue(cluster)
+    ssh.add("one_world.py")
+    ssh.write("run.sh", "echo before\ntorchrun --standalone --nproc_per_node=1 one_world.py 'a b'\necho after $?\n")
+    record = ssh.run("nodes=2", "bw=1Gbit", "--", "bash", "run.sh")
+    assert logs(ssh, 2) == [["before", f"rank {rank} of 2 a b", "after 0"] for rank in range(2)]
+    assert all(node["qdisc_bytes"] > 4e6 for node in record["bandwidth"]["nodes"])
+    ssh.assert_archived("succeeded")
+
+
+def test_the_lines_around_torchrun_run_once_on_each_node(local):
+    local.write("src/where.py", WHERE)
+    local.write(
+        "run.sh",
+        """
+        set -eu
+        N=2
+        echo "before ${RANK:-no rank}"
+        mkdir made
+        export MINE=set
+        cd src
+        torchrun --standalone --nproc_per_node=$N where.py first
+        python -m torch.distributed.launch --nproc_per_node=$N where.py second >../made/second.txt
+        sort ../made/second.txt
+        """,
+    )
+    assert local.run("--", "bash", "run.sh")["world_size"] == 4
+    for first in (0, 2):
+        second = [f"{first + position} 4 set --local-rank={position} second" for position in range(2)]
+        assert local.log(first).splitlines() == ["before no rank", f"{first} 4 set first", *second]
+        assert local.log(first + 1) == f"{first + 1} 4 set first\n"
+    local.assert_archived("succeeded")
+
+
+def test_a_script_that_replaces_pythonpath_and_runs_torchrun_twice(local):
+    local.add("one_world.py")
+    line = "torchrun --nnodes=1 --nproc-per-node=1 one_world.py"
+    local.write("run.sh", f"export PYTHONPATH=.\n{line} a\npython -m torch.distributed.run one_world.py b\n")
+    local.run("--", "sh", "run.sh")
+    for rank, lines in enumerate(logs(local, 2)):
+        assert [line for line in lines if line.startswith("rank")] == [f"rank {rank} of 2 a", f"rank {rank} of 2 b"]
+
+
+def test_a_torchrun_that_no_text_shows_joins_the_world_too(local):
+    local.write("where.py", WHERE)
+    local.run("nproc=2", "--", "sh", "-c", "a=torch; ${a}run --standalone where.py")
+    assert logs(local, 4) == [[f"{rank} 4 None"] for rank in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("torchrun --nproc-per-node 2 fail.py; echo went on", "rank 3"),
+        ('[ "$NODE_RANK" = 1 ] || torchrun fail.py', "on node 1 it has ended"),
+        ("true || torchrun fail.py", "never formed one world"),
+    ],
+)
+def test_a_shell_cannot_hide_that_the_world_failed(local, script, said):
+    local.write("fail.py", "import os, sys\nsys.exit(os.environ['RANK'] == '3')")
+    record = local.run("--", "sh", "-c", script, status=1)
+    assert said in json.dumps(record["failure"])
+    local.assert_archived("failed")
+
+
+def test_ranks_behind_torchrun_get_term_once_and_time_to_save(local):
+    local.write("run.sh", f"torchrun --nproc-per-node=2 {local.add('saver.py')} 0.5\necho went on\n")
+    run_id = local.run("nodes=1", "--detach", "--", "bash", "run.sh")["id"]
+    local.wait_for_ranks()
+    local.type("cancel", run_id)
+    wait_for(lambda: not local.processes())
+    assert logs(local, 2) == [["started", "saved after 1 TERM, child alive"]] * 2
