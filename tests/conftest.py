@@ -96,6 +96,12 @@ def slurm(slurm_daemons, ssh):
     slurm_daemons.reset()
 
 
+@pytest.fixture(params=["local", "ssh", "slurm"])
+def everywhere(request):
+    request.getfixturevalue(request.param)
+    return request.getfixturevalue("local" if request.param == "local" else "ssh")
+
+
 @pytest.fixture(scope="session")
 def aws_server(lab):
     server = Aws(lab)

@@ -97,7 +97,8 @@ def _write_head(top: Path, head: str, folder: Path, on_branch: bool) -> None:
 def _run_git(cwd: Path, arguments: list[str], given: str | bytes) -> bytes:
     # Under a git hook, this variable names the user's own index.
     env = {name: value for name, value in os.environ.items() if name != "GIT_INDEX_FILE"}
-    result = subprocess.run(["git", *arguments], cwd=cwd, env=env, input=os.fsencode(given), capture_output=True)
+    command = ["git", *arguments]
+    result = subprocess.run(command, cwd=cwd, env=env, input=os.fsencode(given), capture_output=True, check=False)
     if result.returncode:
         raise Refusal(f"cannot read the git repository to ship its commit: {os.fsdecode(result.stderr).strip()}")
     return result.stdout

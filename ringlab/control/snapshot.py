@@ -48,15 +48,15 @@ def take_snapshot(
     tracked = (git(root, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") or "").split("\0")
     sizes.add(name for name in (*tracked, *needed) if name and os.path.isfile(root / name))
     chosen = [name for pattern in include for name in _matches(root, pattern)]
-    followed, links = _follow_links(walker, sizes, chosen, nodes_lack)
+    on_the_way = {str(part) for name in chosen for part in (Path(name), *Path(name).parents[:-1])}
+    followed, links = _follow_links(walker, sizes, on_the_way, nodes_lack)
     regular = set(sizes.by_name)
+    sizes.add(on_the_way, counted=False)
     for name in chosen:
-        sizes.add(map(str, reversed(Path(name).parents[:-1])), counted=False)
-        sizes.add([name], counted=False)
         if (root / name).is_dir() and not _is_link_to_inside(root, root / name):
             sizes.add(walker.walk(root / name, None), counted=False)
     links |= {name: _target(root / name) for name in walker.take_links() if name not in {*followed, *links}}
-    followed |= {name for name in sizes.by_name if _leads_to(name, chosen) and _is_link_to_outside(root, root / name)}
+    followed |= {name for name in on_the_way if _is_link_to_outside(root, root / name)}
     links = {name: target for name, target in links.items() if name not in followed}
     names = sorted(name for name in sizes.by_name if not _is_under_link(root, name, followed))
     left_out = sorted(_left_out(root, walker.ignored, names))
@@ -81,14 +81,15 @@ class _Sizes:
 
     def add(self, names: Iterable[str], counted: bool = True) -> None:
         """Add all of them, or refuse and add none."""
-        sizes, total = dict(self.by_name), self._counted_bytes
-        for name in (name for name in names if name not in sizes):
+        added, total = dict[str, int](), self._counted_bytes
+        for name in (name for name in names if name not in self.by_name and name not in added):
             path = self._root / name
-            sizes[name] = path.stat().st_size if path.is_file() else 0
-            total += sizes[name] if counted else 0
-            if total > self._limit_bytes or len(sizes) > MAX_FILES:
-                raise _too_much(self._root, sizes, self._limit_bytes)
-        self.by_name, self._counted_bytes = sizes, total
+            added[name] = path.stat().st_size if path.is_file() else 0
+            total += added[name] if counted else 0
+            if total > self._limit_bytes or len(self.by_name) + len(added) > MAX_FILES:
+                raise _too_much(self._root, self.by_name | added, self._limit_bytes)
+        self.by_name |= added
+        self._counted_bytes = total
 
 
 class _Walker:
@@ -127,26 +128,25 @@ class _Walker:
 
 
 def _follow_links(
-    walker: _Walker, sizes: _Sizes, chosen: list[str], nodes_lack: Callable[[str], bool]
+    walker: _Walker, sizes: _Sizes, included: set[str], nodes_lack: Callable[[str], bool]
 ) -> tuple[set[str], dict[str, str]]:
     """Ship the folder behind a link if it holds code, which must not change under the run, or if a node lacks it."""
     followed, kept = set[str](), dict[str, str]()
-    while pending := walker.take_links():
-        for name in pending:
-            path, target = walker.root / name, _target(walker.root / name)
-            loops = any(parent.resolve().is_relative_to(path.resolve()) for parent in path.parents)
-            if loops or _leads_to(name, chosen) or not (_holds_code(path) or nodes_lack(target)):
-                kept[name] = target
-                continue
-            met = walker.take_links()
-            try:
-                sizes.add(walker.walk(path, read_rules(walker.root, walker.root / ".gitignore")))
-                followed.add(name)
-                met += walker.take_links()
-            except Refusal:  # Too much to ship, so every node has to have it.
-                kept[name] = target
-                walker.take_links()
-            pending += met
+    pending = walker.take_links()
+    while pending:
+        name = pending.pop()
+        path, target = walker.root / name, _target(walker.root / name)
+        loops = any(parent.resolve().is_relative_to(path.resolve()) for parent in path.parents)
+        if loops or name in included or not (_holds_code(path) or nodes_lack(target)):
+            kept[name] = target
+            continue
+        try:
+            sizes.add(walker.walk(path, read_rules(walker.root, walker.root / ".gitignore")))
+            followed.add(name)
+            pending += walker.take_links()
+        except Refusal:  # Too much to ship, so every node has to have it.
+            kept[name] = target
+            walker.take_links()
     return followed, kept
 
 
@@ -164,10 +164,6 @@ def _matches(root: Path, pattern: str) -> list[str]:
     if found := sorted(glob.glob(name, root_dir=root, recursive=True)):
         return [os.path.normpath(match) for match in found]
     raise Refusal(f"{pattern}, in code.include, matches nothing in {root}.")
-
-
-def _leads_to(name: str, chosen: list[str]) -> bool:
-    return any(f"{match}/".startswith(f"{name}/") for match in chosen)
 
 
 def _target(link: Path) -> str:

@@ -1,0 +1,84 @@
+"""Whatever a job writes reaches the archive, and a resume finds it as it was left."""
+
+import json
+import os
+import shutil
+import signal
+import stat
+
+from tests.support.waiting import wait_for
+
+SAVE = """
+    if [ -n "$AGAIN" ]; then
+        cat ../results/latest.pt out/best.pt "$RINGLAB_CHECKPOINT_DIR/last"
+        stat -c '%a %Y' ../results/model.pt ../results/old; readlink ../results/latest.pt; ../../tool.sh
+    elif [ $RANK = 0 ]; then
+        mkdir -p ../results/old out; echo weights > ../results/model.pt; chmod 640 ../results/model.pt
+        ln -s model.pt ../results/latest.pt; ln -s "$PWD/../results/model.pt" out/best.pt
+        ln -s "$PWD/out/best.pt" "$RINGLAB_CHECKPOINT_DIR/last"
+        echo 'echo ran' > ../../tool.sh; chmod 755 ../../tool.sh; chmod 750 ../results/old
+        touch -d @1500000000 ../results/model.pt; touch -d @1400000000 ../results/old
+    fi
+"""
+
+
+def test_files_above_the_working_directory_keep_their_modes_times_and_links(everywhere):
+    everywhere.run("--", "sh", "-c", SAVE)
+    outputs = everywhere.archive / "nodes/0/outputs"
+    model, old = (outputs / "above-1/results/model.pt").stat(), (outputs / "above-1/results/old").stat()
+    assert (stat.S_IMODE(model.st_mode), model.st_mtime) == (0o640, 1_500_000_000)
+    assert (stat.S_IMODE(old.st_mode), old.st_mtime) == (0o750, 1_400_000_000)
+    assert os.readlink(outputs / "above-1/results/latest.pt") == "model.pt"
+    assert (outputs.parent / "checkpoints/last").read_text() == "weights\n"
+    assert not (everywhere.path.parent / "results").exists()
+
+    everywhere.ask("resume", "+env.AGAIN=1")
+    expected = "weights\nweights\nweights\n640 1500000000\n750 1400000000\nmodel.pt\nran\n"
+    assert [everywhere.log(0), everywhere.log(1)] == [expected, expected]
+    everywhere.assert_archived("succeeded")
+
+
+def test_a_sharded_checkpoint_is_one_save_however_the_ranks_are_spread(local):
+    local.run("nodes=1", "nproc=2", "--", local.add("sharded.py"))
+    local.ask("resume", "nodes=2", "nproc=1")
+    assert "loaded 1 1 1 1\n" in local.log(0)
+    local.ask("resume", "name=again")
+    assert ["loaded 2 2 2 2\n" in local.log(rank) for rank in (0, 1)] == [True, True]
+
+
+def test_a_damaged_checkpoint_or_an_edit_on_both_sides_is_refused(project):
+    project.write("notes.txt", "shipped\n")
+    script = 'echo node >> notes.txt; yes | head -c 20000 > "$RINGLAB_CHECKPOINT_DIR/model.pt"; exit 3'
+    project.run("nodes=1", "--", "sh", "-c", script, status=1)
+    checkpoint = project.archive / "nodes/0/checkpoints/model.pt"
+    sound = checkpoint.read_bytes()
+    checkpoint.write_bytes(sound[:4096] + bytes(4096) + sound[8192:])
+    assert f"{checkpoint} is damaged" in project.ask("resume", status=2)["error"]
+
+    checkpoint.write_bytes(sound)
+    project.write("notes.txt", "edited at home\n")
+    assert "wrote notes.txt, and the project now has another version" in project.ask("resume", status=2)["error"]
+    assert len(list(project.path.glob("log_archives/2*"))) == 1
+
+
+def test_what_was_copied_during_the_run_outlasts_all_its_nodes(ssh):
+    script = """
+        cd "$RINGLAB_CHECKPOINT_DIR"; [ -e latest ] && exec cat latest/part-0 latest/part-1 "$OLDPWD/../score"
+        mkdir step-1; echo part $RANK > step-1/part-$RANK; ln -s step-1 latest; echo 0.9 > "$OLDPWD/../score"
+        exec 3> unfinished; echo half >&3; echo started; sleep 100
+    """
+    controller = ssh.spawn("--json", *ssh.cluster, "peer_timeout=2s", "--", "sh", "-c", script)
+    ssh.wait_for_ranks()
+    wait_for(lambda: len(list(ssh.archive.glob("nodes/*/checkpoints/latest/part-*"))) == 2, 30)
+    wait_for(lambda: len(list(ssh.archive.glob("nodes/*/outputs/above-1/score"))) == 2, 30)
+    assert not list(ssh.archive.glob("nodes/*/checkpoints/unfinished"))
+
+    os.kill(controller.pid, signal.SIGKILL)
+    for node in ssh.nodes:
+        for pid in node.processes():
+            os.kill(pid, signal.SIGKILL)
+    for folder in ssh.node_folders():
+        shutil.rmtree(folder)
+    lost = json.loads(ssh.type("attach", "--json", status=1).stdout)
+    assert ssh.ask("resume")["resume_of"] == lost["id"]
+    assert [ssh.log(0), ssh.log(1)] == ["part 0\npart 1\n0.9\n"] * 2

@@ -1,0 +1,70 @@
+"""The ranks find the project as it was submitted."""
+
+import json
+
+from tests.runs.test_archive import commit_all
+from tests.support.lab import run
+from tests.support.waiting import wait_for
+
+
+def test_ignored_paths_are_listed_and_can_be_shipped(ssh):
+    ssh.write(".gitignore", "*.bin\nout/\n")
+    for name in ("data/train.bin", "data/val.bin", "out/ckpt.pt", "other.bin"):
+        ssh.write(name, f"{name}\n")
+    command = ("--", "cat", "data/train.bin", "data/val.bin", "out/ckpt.pt")
+    planned = ssh.run("--dry-run", *command)
+    assert planned["left_out"] == ["data/train.bin", "data/val.bin", "other.bin", "out/"]
+    assert "matches nothing" in ssh.refused("code.include=[dta]", *command)
+
+    ssh.run("code.include=[data/*.bin,out]", *command)
+    assert ssh.log(1) == "data/train.bin\ndata/val.bin\nout/ckpt.pt\n"
+    assert (ssh.archive / "left_out.txt").read_text() == "other.bin\n"
+    assert "does not see" in ssh.run("code.in_place=true", *command, status=2)["error"]
+
+
+def test_a_run_in_place_uses_the_folder_itself_and_deletes_nothing_there(local):
+    local.write(".gitignore", "*.bin\n")
+    local.write("data.bin", "ignored\n")
+    local.write("run.sh", "cat data.bin > copy-$RANK; pwd -P\n")
+    local.run("code.in_place=true", "--", "sh", "run.sh")
+    assert local.log(1) == f"{local.path}\n"
+    assert [(local.path / f"copy-{rank}").read_text() for rank in (0, 1)] == ["ignored\n"] * 2
+    local.assert_archived("succeeded")
+
+
+def test_links_out_of_the_project_lead_somewhere_and_git_answers_for_the_project(ssh):
+    ssh.write("../common/words.py", "WORD = 'shared'\n")
+    ssh.write("../sets/rows.txt", "rows\n")
+    (ssh.path / "common").symlink_to("../common")
+    (ssh.path / "data").symlink_to(ssh.path.parent / "sets")
+    ssh.write("train.py", "old\n")
+    commit = commit_all(ssh)
+    run("git", "-C", ssh.path, "tag", "v1")
+    run("git", "-C", ssh.path, "remote", "add", "origin", "https://hush@example.invalid/x")
+    ssh.write("train.py", "new\n")
+    asked = "git rev-parse HEAD; git describe --tags --dirty; git diff --name-only; git remote -v"
+    ssh.run("--", "sh", "-c", f"cat common/words.py data/rows.txt; {asked}")
+    assert ssh.log(1).splitlines() == ["WORD = 'shared'", "rows", commit, "v1-dirty", "train.py"]
+    assert not (ssh.archive / "nodes/1/outputs/workdir").exists()
+
+
+def test_every_run_of_a_sweep_starts_from_the_files_as_they_were_submitted(ssh):
+    ssh.write("rate.txt", "submitted")
+    ssh.write(
+        "show.py",
+        """
+        import os, time
+        print("started", open("rate.txt").read(), sorted(os.listdir()), os.listdir(".."))
+        open("left", "w").close()
+        open("../left", "w").close()
+        time.sleep(0.5)
+        """,
+    )
+    sweep = ssh.spawn("--json", "-m", *ssh.cluster, "nodes=1", "+env.CELL=1,2,3", "--", "show.py")
+    wait_for(lambda: list(ssh.path.glob("log_archives/2*/code.json")))
+    ssh.write("rate.txt", "edited")
+    ssh.write("new.py", "")
+    runs = json.loads(sweep.communicate(timeout=100)[0])
+    logs = [(ssh.path / "log_archives" / own["id"] / "nodes/0/rank0.log").read_text() for own in runs]
+    assert logs == ["started submitted ['rate.txt', 'show.py'] ['project']\n"] * 3
+    assert [own["kept_warm"] for own in runs] == [False, True, True]
