@@ -17,6 +17,7 @@ _MAX_LINE_LENGTH = 500
 _TAIL_BYTES = 32 << 10
 _TRACEBACK = "Traceback (most recent call last):"
 _TORCH_PREFIX = re.compile(r"^\[rank\d+\]: ?")
+_SHELL_ERROR = re.compile(r"^\S+: (line )?\d+: .*", re.MULTILINE)
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
@@ -57,6 +58,8 @@ def _read_exit(rank: RankFiles, event: dict[str, Any], began: int) -> Exit:
     end = event.get("log_end", file_size(rank.log))
     start = max(began, end - _TAIL_BYTES)
     tail = read_bytes(rank.log, start, max(0, end - start)).decode(errors="replace")
+    # A shell quotes a CRLF script as it is, and the carriage return would hide the start of its message.
+    tail = _SHELL_ERROR.sub(lambda line: line[0].replace("\r", "^M"), tail)
     lines = [_TORCH_PREFIX.sub("", line)[:_MAX_LINE_LENGTH] for line in tail.splitlines()]
     starts = [number for number, line in enumerate(lines) if line.endswith(_TRACEBACK)]
     exception = None

@@ -8,6 +8,7 @@ from typing import Any
 from ringlab.analysis.exits import Exit, blame, read_exits, scheduler_oom
 from ringlab.analysis.failures import EVIDENCE_LINES, Failure, after_step, failure, name_node, name_rank, of_rank
 from ringlab.analysis.hangs import explain_hang
+from ringlab.analysis.missing_files import advice_on_missing_file
 from ringlab.analysis.signatures import matching
 from ringlab.archive.folder import Record, RunFolder
 from ringlab.archive.reading import RankFiles, first_event, read_events, read_tail, steps_done
@@ -84,7 +85,10 @@ def decide_outcome(run: RunFolder, record: Record, ranks: list[RankFiles], event
         return "failed", failure(
             "exit", ending["node"], "a rank failed, and its files have not been collected", cause="unknown"
         )
-    return "failed", blame(record, culprit, exits, job_log, last)
+    found = blame(record, culprit, exits, job_log, last)
+    if advice_on_file := advice_on_missing_file(run, culprit.lines):
+        found["advice"].insert(0, advice_on_file)
+    return "failed", found
 
 
 def _waited_for(exits: list[Exit]) -> Exit | None:

@@ -94,7 +94,10 @@ SIGNATURES = (
         "if it is that already, give each role one node.",
     ),
     Signature(r"no kernel image is available", "This torch build has no code for this GPU."),
-    Signature(r"Duplicate GPU detected|invalid device ordinal", "Lower nproc to the node's GPUs, or use Gloo."),
+    Signature(
+        r"Duplicate GPU detected|Multiple Ranks are using the same GPU|invalid device ordinal",
+        "Lower nproc to the node's GPUs, or use Gloo.",
+    ),
     Signature(
         r"connect \[127\.0\.1\.1\]|Unable to find address for",
         "Gloo has the wrong interface. Leave GLOO_SOCKET_IFNAME alone, and use network.interface=NAME.",
@@ -102,9 +105,19 @@ SIGNATURES = (
     Signature(r"EADDRINUSE", "The port is taken. Use the MASTER_PORT that the rank is given."),
     Signature(r"invalid load key, 'v'", "That file is a git-lfs pointer. Run `git lfs install && git lfs pull`."),
     Signature(
-        r"FileNotFoundError: .*: '[^/]|ModuleNotFoundError",
-        "Ranks run in a copy of the working directory without what .gitignore lists, under cluster.python.",
+        r"ModuleNotFoundError",
+        "Ranks run under cluster.python, in a copy of the working directory without what git ignores.",
         only_when="script",
+    ),
+    Signature(
+        r"\^M|\\r['’]",
+        "A script has Windows line ends (CRLF). Convert it with `dos2unix FILE`, "
+        "and keep it so with `*.sh text eol=lf` in .gitattributes.",
+        only_when="script",
+    ),
+    Signature(
+        r"cannot execute: required file not found",
+        "The interpreter in that file's #! line does not exist on the node, or the line ends in CRLF.",
     ),
 )
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import processes
+from .adaptations import SHIELD_VARIABLE, STORE_VARIABLE
 from .environment import import_variables, rank_variables, role_variables, with_hook
 from .folder import NodeFolder, full_places
 from .journal import Journal, append_line
@@ -22,7 +23,9 @@ from .memory import MemoryGuard
 from .network import bind_free_port
 from .servers import Servers, start_child
 from .spec import NodeSpec, RoleSpec
+from .start_errors import start_error
 from .stopping import Termination, may_save
+from .store import is_store
 from .usage import RankUsage
 
 RANK_TERM_SECONDS = 3.0  # For ranks that cannot save.
@@ -108,6 +111,10 @@ class Ranks:
         # A server that an earlier run started has that run's variables.
         changes = self._server.changes(import_variables(spec, role, folder)) if self._server and self._forking else {}
         shared = {**changes, **role_variables(spec, role, folder)}
+        if spec.places[role.name].nodes * role.nproc > 1:
+            shared[STORE_VARIABLE] = str(board[f"ports {role.name}"][0])
+        if spec.job:
+            shared[SHIELD_VARIABLE] = "1"
         orders: list[dict[str, Any]] = [
             {
                 "rank": rank,
@@ -162,7 +169,7 @@ class Ranks:
                     stderr=log,
                 )
         except OSError as error:
-            append_line(order["log"], f"cannot start {self.role.argv[0]!r}: {error.strerror}")
+            append_line(order["log"], start_error(self.role.argv[0], error, folder.code, variables))
             self._record_exit(rank, 127, None)
         else:
             self._started(rank, pid)
@@ -265,7 +272,8 @@ def stop_ranks(roles: list[Ranks], around: Surroundings, others: Callable[[], se
     termination = Termination(running(), grace_seconds, CHILD_TERM_SECONDS, told)
 
     def over() -> bool:
-        done = termination.advance(others())
+        # A store stays to the last, since a save may need it.
+        done = termination.advance({pid for pid in others() if not is_store(pid)})
         for ranks in roles:
             ranks.note_saving(termination.saving, grace_seconds)
         return done

@@ -1,0 +1,99 @@
+"""Tells a rank's "file not found" for a path that stayed at home, and names the setting that brings it along."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from ringlab.archive.folder import RunFolder
+from ringlab.archive.reading import read_config
+
+_NOT_FOUND = re.compile(
+    r"no such (file|dir)|(?<!command )not found|NotFoundError|(does not|doesn't|not) exist|(can ?not|can't|could ?not|couldn't"
+    r"|unable to|failed to) (open|find|access|cd|stat|load|read)|not a (local )?(file|folder|directory)",
+    re.IGNORECASE,
+)
+_NO_MODULE = re.compile(r"No module named '([\w.]+)'")
+_QUOTED = re.compile(r"""'([^']+)'|"([^"]+)"|‘([^’]+)’""")
+_IN_ENVIRONMENT = re.compile(r"/bin/(activate|python[\d.]*|torchrun)$")
+_IN_PLACE = "code.in_place=true where the nodes see this folder"
+
+
+def advice_on_missing_file(run: RunFolder, lines: Sequence[str]) -> str | None:
+    listing, config = run.path / "left_out.txt", read_config(run)
+    code = config.get("code") or {}
+    if not listing.exists() or code.get("in_place"):
+        return None
+    left_out = listing.read_text(errors="replace").splitlines()
+    project = run.read_json("provenance.json")["code_dir"]
+    return name_the_setting(lines, left_out, project, code.get("include") or [])
+
+
+def name_the_setting(lines: Sequence[str], left_out: list[str], project: str, included: list[str]) -> str | None:
+    """In `left_out`, a folder's name ends in a slash."""
+    for line in reversed(lines):
+        if module := _NO_MODULE.search(line):
+            if entry := _holder_of_module(module[1], left_out):
+                return _to_include(entry, left_out, included)
+        elif _NOT_FOUND.search(line) and (advice := _about_paths(line, left_out, project, included)):
+            return advice
+    return None
+
+
+def _about_paths(line: str, left_out: list[str], project: str, included: list[str]) -> str | None:
+    paths = [path for word in _words(line) if (path := _from_project(word, project))]
+    for path in paths:
+        if entry := _holder(path, left_out):
+            if _IN_ENVIRONMENT.search(path):
+                return (
+                    f"{entry} was not shipped, since an environment cannot be moved. "
+                    f"Add {_IN_PLACE}, or name the nodes' own with cluster.venv=PATH."
+                )
+            return _to_include(entry, left_out, included)
+    if outside := next((path for path in paths if path.startswith("../")), None):
+        return (
+            f"{outside} is outside the project, and only the project is shipped. "
+            f"Add {_IN_PLACE}, or put a link to it in the project."
+        )
+    return None
+
+
+def _words(line: str) -> Iterator[str]:
+    """Yield what may be a path: a quoted text, what stands between colons, and any word with a slash or a dot."""
+    yield from ("".join(groups) for groups in _QUOTED.findall(line))
+    yield from line.removesuffix(" not found.").split(": ")[1:]
+    yield from re.findall(r"can't cd to (.+)", line)
+    yield from re.findall(r"directory (.+) does not exist", line)
+    words = (word.rstrip(".") for word in re.split(r"""[\s'"‘’`,:()\[\]]+""", line))
+    yield from (word for word in words if "/" in word or "." in word)
+
+
+def _from_project(path: str, project: str) -> str | None:
+    """On a node, the project is at its own absolute path under the run's folder `work`."""
+    if not path.startswith("/"):
+        return os.path.normpath(path)
+    inside = re.fullmatch(r".*?-\d+/work(/.*)", path, re.DOTALL)
+    return os.path.relpath(inside[1], project) if inside else None
+
+
+def _holder(path: str, left_out: list[str]) -> str | None:
+    """Find the entry that is the path or holds it. Failing that, the script may have changed its folder."""
+    exact = (entry for entry in left_out if f"{path}/".startswith(entry.rstrip("/") + "/"))
+    elsewhere = (entry for entry in left_out if f"/{entry.rstrip('/')}".endswith(f"/{path}"))
+    return next(exact, None) or next(elsewhere, None)
+
+
+def _holder_of_module(module: str, left_out: list[str]) -> str | None:
+    pattern = re.compile(rf"(^|/){module.replace('.', '/')}(\.py|(\.[\w-]+)?\.so|/)$")
+    # A folder such as wandb/ holds a package's output, and not the package.
+    return next((entry for entry in left_out if pattern.search(entry) and ("." in module or entry[-1] != "/")), None)
+
+
+def _to_include(entry: str, left_out: list[str], included: list[str]) -> str:
+    """Where its neighbours were left out too, name their folder: a script that reads train.bin reads val.bin next."""
+    path = entry.rstrip("/")
+    folder = os.path.dirname(path)
+    neighbours = [other for other in left_out if os.path.dirname(other.rstrip("/")) == folder]
+    paths = [*included, folder if folder and len(neighbours) > 1 else path]
+    words = [path if re.fullmatch(r"[\w./*-]+", path, re.ASCII) else f'"{path}"' for path in paths]
+    setting = f"code.include=[{','.join(words)}]"
+    return f"{entry} was not shipped, since git ignores it. Add '{setting}', or {_IN_PLACE}."

@@ -1,0 +1,48 @@
+"""A command that fails before its script has started says why, and so does a script that misses an ignored file."""
+
+import re
+import subprocess
+
+import pytest
+
+from ringlab.node.start_errors import start_error
+
+
+@pytest.mark.parametrize(
+    ("content", "mode", "reason"),
+    [
+        (b"#!/bin/sh\r\ntrue\r\n", 0o755, "/bin/sh^M: bad interpreter: No such file or directory"),
+        (b"#! /opt/none/python -u\n", 0o755, "/opt/none/python: bad interpreter: No such file or directory"),
+        (b"#!/etc/passwd\n", 0o755, "/etc/passwd: bad interpreter: Permission denied"),
+        (b"#!/bin/sh\n", 0o644, "it is not executable"),
+        (b"true\n", 0o755, "no #! line"),
+        (b"\xef\xbb\xbf#!/bin/sh\n", 0o755, "byte order mark"),
+        (b"\xcf\xfa\xed\xfe\0\0\0\0", 0o755, "built for another system"),
+    ],
+)
+def test_the_reason_is_that_of_the_kernels_refusal(tmp_path, content, mode, reason):
+    (tmp_path / "run").write_bytes(content)
+    (tmp_path / "run").chmod(mode)
+    with pytest.raises(OSError) as refusal:
+        subprocess.run(["./run"], cwd=tmp_path, check=False)
+    assert reason in start_error("./run", refusal.value, tmp_path, {})
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [(["./run.sh"], "/bin/sh^M: bad interpreter"), (["bash", "run.sh"], "run.sh: line 2: set: -^M: invalid option")],
+)
+def test_a_crlf_script_is_named_as_such(project, command, said):
+    project.write("run.sh", "#!/bin/sh\r\nset -e\r\nexit 3\r\n").chmod(0o755)
+    failure = project.run("nodes=1", "--", *command, status=1)["failure"]
+    assert said in failure["evidence"][0]
+    assert "CRLF" in failure["advice"][0]
+
+
+def test_the_setting_that_a_missing_file_names_makes_the_run_succeed(project):
+    project.write(".gitignore", "*.bin")
+    for name in ("train", "val"):
+        project.write(f"data/my set/{name}.bin", name)
+    project.write("read.py", "import os\nfor n in 'train', 'val': open(os.path.abspath(f'data/my set/{n}.bin'))")
+    failure = project.run("nodes=1", "--", "read.py", status=1)["failure"]
+    project.run("nodes=1", re.search("'(code.include=.*)'", failure["advice"][0])[1], "--", "read.py")
