@@ -107,6 +107,22 @@ def step(bench: Bench) -> None:
     )
 
 
+def live_copy(bench: Bench) -> None:
+    job = "bw=1Gbit", "--", "saving_steps.py", "45"
+
+    def mean_step(record: dict[str, str]) -> float:
+        return float(re.findall(r"mean (\S+)", Path(record["path"], "nodes/0/rank0.log").read_text())[0])
+
+    def detached() -> float:
+        bench.orchestrate(2, "--detach", *job)
+        time.sleep(55)
+        return mean_step(take(bench.folder, *bench.lab.enter, ORCHESTRATE, "attach", "--json").document)
+
+    copying, alone = alternate(lambda: mean_step(bench.orchestrate(2, *job).document), detached, rounds=3)
+    work = "A mean step at 1Gbit, while checkpoints are copied home"
+    row(work, f"{copying * 1000:.0f} ms", f"Detached, {alone * 1000:.0f} ms", copying / alone, "1.02")
+
+
 def idle(bench: Bench) -> None:
     def share_of_a_core(argv: list[str]) -> float:
         with subprocess.Popen(argv, cwd=bench.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
@@ -175,7 +191,7 @@ def main() -> None:
                 (node.home / ".bashrc").unlink()
             bench.orchestrate(MANY, "--", "true")  # Learns the host keys.
             print("| Work | ringlab | Peer | Ratio | Aim |\n|---|---|---|---|---|")
-            for benchmark in chosen([launch, fan_out, step, idle, flood, commands]):
+            for benchmark in chosen([launch, fan_out, step, live_copy, idle, flood, commands]):
                 benchmark(bench)
         finally:
             lab.stop()

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from . import network
 from .errors import NodeError
 from .folder import NodeFolder
-from .tools import read_text
+from .telemetry import nic_bytes
 
 MAX_BYTES_PER_SECOND = 50e6  # More would take a core from the ranks, for the checksum and the cipher.
 
@@ -57,10 +57,10 @@ class Pacer:
         return min(MAX_BYTES_PER_SECOND, self._link.bytes_per_second * link_share(self._job_share(self._link)))
 
     def _job_share(self, link: Link) -> float:
-        counter = read_text(f"/sys/class/net/{link.interface}/statistics/tx_bytes")
-        if not counter:
+        counters = nic_bytes(link.interface)
+        if not counters:
             return 1.0
-        now, job_bytes = time.monotonic(), int(counter) - self.sent_bytes
+        now, job_bytes = time.monotonic(), counters[0] - self.sent_bytes
         self._samples.append((now, job_bytes))
         while now - self._samples[0][0] > _WINDOW_SECONDS:
             self._samples.popleft()

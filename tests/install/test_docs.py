@@ -43,6 +43,8 @@ def reader(local):
         local.write(f"conf/model/{model}.yaml", f"name: {model}\narchitecture: tiny_cnn")
     for script in ("train.py", "package/train.py", "run.sh"):
         local.write(script, "# Nothing to do.")
+    for ignored in ("data/train.bin", "out/ckpt.pt"):
+        local.write(ignored, "")
     return local
 
 

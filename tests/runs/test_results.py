@@ -65,13 +65,13 @@ def test_what_was_copied_during_the_run_outlasts_all_its_nodes(ssh):
     script = """
         cd "$RINGLAB_CHECKPOINT_DIR"; [ -e latest ] && exec cat latest/part-0 latest/part-1 "$OLDPWD/../score"
         mkdir step-1; echo part $RANK > step-1/part-$RANK; ln -s step-1 latest; echo 0.9 > "$OLDPWD/../score"
-        exec 3> unfinished; echo half >&3; echo started; sleep 100
+        exec 3> ../outputs/unfinished; echo half >&3; echo started; sleep 100
     """
-    controller = ssh.spawn("--json", *ssh.cluster, "peer_timeout=2s", "--", "sh", "-c", script)
+    controller = ssh.spawn("--json", *ssh.cluster, "--", "sh", "-c", script)
     ssh.wait_for_ranks()
     wait_for(lambda: len(list(ssh.archive.glob("nodes/*/checkpoints/latest/part-*"))) == 2, 30)
     wait_for(lambda: len(list(ssh.archive.glob("nodes/*/outputs/above-1/score"))) == 2, 30)
-    assert not list(ssh.archive.glob("nodes/*/checkpoints/unfinished"))
+    assert not list(ssh.archive.glob("nodes/*/outputs/unfinished"))
 
     os.kill(controller.pid, signal.SIGKILL)
     for node in ssh.nodes:
