@@ -1,31 +1,44 @@
 """Tells a rank's "file not found" for a path that stayed at home, and names the setting that brings it along."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
 
-from ringlab.archive.folder import RunFolder
+from ringlab.archive.folder import Record, RunFolder
 from ringlab.archive.reading import read_config
 
 _NOT_FOUND = re.compile(
-    r"no such (file|dir)|(?<!command )not found|NotFoundError|(does not|doesn't|not) exist|(can ?not|can't|could ?not|couldn't"
-    r"|unable to|failed to) (open|find|access|cd|stat|load|read)|not a (local )?(file|folder|directory)",
+    r"no such (file|dir)|(?<!command )not found|NotFoundError|(doesn't|not) exist"
+    r"|(can ?not|can't|could ?not|couldn't|unable to|failed to) (open|find|access|cd|stat|load|read)"
+    r"|not a (local )?(file|folder|directory)",
     re.IGNORECASE,
 )
 _NO_MODULE = re.compile(r"No module named '([\w.]+)'")
-_QUOTED = re.compile(r"""'([^']+)'|"([^"]+)"|‘([^’]+)’""")
+_QUOTED = re.compile(r"""'([^']+)'|"([^"]+)"|\u2018([^\u2019]+)\u2019""")
 _IN_ENVIRONMENT = re.compile(r"/bin/(activate|python[\d.]*|torchrun)$")
 _IN_PLACE = "code.in_place=true where the nodes see this folder"
 
 
-def advice_on_missing_file(run: RunFolder, lines: Sequence[str]) -> str | None:
-    listing, config = run.path / "left_out.txt", read_config(run)
-    code = config.get("code") or {}
+def advice_on_missing_file(run: RunFolder, record: Record, lines: Sequence[str]) -> list[str]:
+    listing, code = run.path / "left_out.txt", read_config(run).get("code") or {}
     if not listing.exists() or code.get("in_place"):
-        return None
+        return []
     left_out = listing.read_text(errors="replace").splitlines()
     project = run.read_json("provenance.json")["code_dir"]
-    return name_the_setting(lines, left_out, project, code.get("include") or [])
+    earlier = None if record["resume_of"] else _name_the_earlier_run(run, lines, project)
+    setting = name_the_setting(lines, left_out, project, code.get("include") or [])
+    return [advice for advice in (earlier, setting) if advice]
+
+
+def _name_the_earlier_run(run: RunFolder, lines: Sequence[str], project: str) -> str | None:
+    """A script that resumes by itself looks beside its code for what is now in the archive."""
+    paths = [path for line in lines if _NOT_FOUND.search(line) for path in _paths(line, project)]
+    others = sorted(set(run.path.parent.iterdir()) - {run.path}, reverse=True)  # The latest first.
+    for other, path in itertools.product(others, paths):
+        if any(os.path.isfile(written / path) for written in other.glob("nodes/*/outputs/workdir")):
+            return f"Run {other.name} wrote {path}. To start with its files: orchestrate resume {other.name} -- COMMAND"
+    return None
 
 
 def name_the_setting(lines: Sequence[str], left_out: list[str], project: str, included: list[str]) -> str | None:
@@ -40,7 +53,7 @@ def name_the_setting(lines: Sequence[str], left_out: list[str], project: str, in
 
 
 def _about_paths(line: str, left_out: list[str], project: str, included: list[str]) -> str | None:
-    paths = [path for word in _words(line) if (path := _from_project(word, project))]
+    paths = _paths(line, project)
     for path in paths:
         if entry := _holder(path, left_out):
             if _IN_ENVIRONMENT.search(path):
@@ -57,13 +70,17 @@ def _about_paths(line: str, left_out: list[str], project: str, included: list[st
     return None
 
 
+def _paths(line: str, project: str) -> list[str]:
+    return [path for word in _words(line) if (path := _from_project(word, project))]
+
+
 def _words(line: str) -> Iterator[str]:
     """Yield what may be a path: a quoted text, what stands between colons, and any word with a slash or a dot."""
     yield from ("".join(groups) for groups in _QUOTED.findall(line))
     yield from line.removesuffix(" not found.").split(": ")[1:]
     yield from re.findall(r"can't cd to (.+)", line)
     yield from re.findall(r"directory (.+) does not exist", line)
-    words = (word.rstrip(".") for word in re.split(r"""[\s'"‘’`,:()\[\]]+""", line))
+    words = (word.rstrip(".") for word in re.split(r"""[\s'"\u2018\u2019`,:()\[\]]+""", line))
     yield from (word for word in words if "/" in word or "." in word)
 
 

@@ -110,7 +110,7 @@ SIGNATURES = (
         only_when="script",
     ),
     Signature(
-        r"\^M|\\r['’]",
+        r"\^M|\\r['\u2019]",
         "A script has Windows line ends (CRLF). Convert it with `dos2unix FILE`, "
         "and keep it so with `*.sh text eol=lf` in .gitattributes.",
         only_when="script",

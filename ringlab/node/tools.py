@@ -9,6 +9,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from .start_errors import start_error
+
 
 def from_home(path: str) -> Path:
     """Expand `~`, and take a relative path from the home folder."""
@@ -29,9 +31,10 @@ def run_tool(
     argv: Sequence[str], stdin: str = "", timeout_seconds: float = 30, env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
     """Run a program to its end. One that is missing or hangs gives status 127 and the reason."""
+    program = find_tool(argv[0])
     try:
         return subprocess.run(
-            [find_tool(argv[0]) or argv[0], *argv[1:]],
+            [program or argv[0], *argv[1:]],
             input=stdin,
             capture_output=True,
             text=True,
@@ -40,8 +43,9 @@ def run_tool(
             env={**os.environ, "LC_ALL": "C", **(env or {})},
             check=False,
         )
-    except FileNotFoundError:
-        return subprocess.CompletedProcess(argv, 127, "", f"{argv[0]} is not installed")
+    except FileNotFoundError as error:
+        said = start_error(program, error, ".", os.environ) if program else f"{argv[0]} is not installed"
+        return subprocess.CompletedProcess(argv, 127, "", said)
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(argv, 127, "", str(error))
 

@@ -1,13 +1,17 @@
 """The PBS script, run by a stand-in for qsub, starts its supervisors on the lab's nodes through MPICH's mpiexec."""
 
 import json
+import os
 import shutil
+import signal
 import sys
 
 import pytest
 
+from ringlab.clusters.pbs import Pbs
+from ringlab.clusters.queues import Reply
 from tests.support.project import SCRIPTS
-from tests.support.waiting import require
+from tests.support.waiting import require, wait_for
 
 
 @pytest.fixture
@@ -47,3 +51,26 @@ def test_a_job_can_be_refused_cancelled_in_the_queue_and_cancelled_as_it_runs(pb
     pbs.wait_for_ranks(24)
     pbs.ask("cancel")
     pbs.assert_archived("cancelled")
+
+
+def test_a_job_is_found_again_after_qsub_and_stopped_in_time_to_save(pbs):
+    real = (pbs.home / "pbs/qsub").rename(pbs.home / "qsub")
+    (pbs.home / "pbs/qsub").write_text(
+        f'#!/bin/sh\n"{real}" "$@"\ntouch "$HOME/submitted"; while [ -e "$HOME/submitted" ]; do sleep 0.1; done\n'
+    )
+    (pbs.home / "pbs/qsub").chmod(0o755)
+    work_dir = json.dumps(str(pbs.home / "100%j"))
+    controller = pbs.spawn(*pbs.cluster, "pbs.time=6s", f"cluster.work_dir={work_dir}", "--", pbs.add("saver.py"), "0")
+    wait_for((pbs.home / "submitted").exists)
+    os.killpg(controller.pid, signal.SIGKILL)
+    (pbs.home / "submitted").unlink()
+    record = pbs.ask("attach", status=1)
+    assert (record["job"]["id"], record["failure"]["cause"]) == ("1.lab", "time_limit")
+    assert pbs.log(1).splitlines()[-1] == "saved after 1 TERM, child alive"
+
+
+def test_a_job_whose_id_was_never_printed_is_found_by_its_folder():
+    job = "Job Id: {0}.pbs\n    job_state = H\n    Output_Path = login:/home/me/runs/{1}/arch\n\tive/pbs.log\n\n"
+    listing = job.format(7, "other-a-0") + job.format(8, "a-0")
+    found = [Pbs().find(lambda _: Reply(0, listing, ""), f"/link/runs/{name}") for name in ("a-0", "b-0")]
+    assert found == ["8.pbs", None]
