@@ -59,6 +59,16 @@ def read_config(run: RunFolder) -> dict[str, Any]:
         raise Refusal(f"{path} is damaged: {str(error).splitlines()[0]}") from error
 
 
+def ran_in_place(run: RunFolder) -> bool:
+    """Our payloads are shipped whatever the setting."""
+    config = read_config(run)
+    return bool(config.get("code", {}).get("in_place")) and has_own_code(config)
+
+
+def has_own_code(config: dict[str, Any]) -> bool:
+    return bool(config["command"]) or any(role["command"] for role in config.get("roles", {}).values())
+
+
 def main_role(record: Record) -> dict[str, Any]:
     """Return the role whose numbers are the run's."""
     role: dict[str, Any] = next((role for role in record["roles"] if role.get("main")), record["roles"][0])

@@ -14,7 +14,8 @@ from ringlab.cli.output import CANCELLED_STATUS, Output
 from ringlab.cli.running import run_plan, show_plan
 from ringlab.cli.sweeping import alone, run_slots
 from ringlab.control.session import Session
-from ringlab.control.watch import Observer, refresh, watch
+from ringlab.control.uncollected import fetch
+from ringlab.control.watch import Observer, watch
 from ringlab.errors import Refusal
 from ringlab.report.summary import count, reference, some
 from ringlab.studies.rerun import plan_again
@@ -61,7 +62,7 @@ def main(arguments: list[str], output: Output) -> int:
 
 
 def _resume_run(run: RunFolder, options: argparse.Namespace, command: list[str], output: Output) -> int:
-    record = run.read() if options.dry_run else refresh(run, output.terminal.note)
+    record = run.read() if options.dry_run else fetch(run, output.terminal.note)
     if record["status"] not in ENDED:
         raise Refusal(f"{run.id} has not ended.\nFollow it with: orchestrate attach {reference(run)}")
     if record["status"] == "succeeded" and not (options.changes and state_holder(run)):
@@ -103,6 +104,8 @@ def _resume_sweep(sweep: SweepFolder, options: argparse.Namespace, command: list
         )
     with Session(several=True) as session:
         for run in going:
+            if run.read().get("ec2") and is_complete(fetch(run, terminal.note)):  # Its nodes may have stopped.
+                continue
             terminal.say(f"Waiting for {run.id}, which went on without a controller.")
             with ctrl_c_cancels(run) as pressed:
                 watch(run, Observer(lambda: None, terminal.note), session)

@@ -4,13 +4,20 @@ from ringlab.analysis.findings import Finding
 from ringlab.analysis.slowness import LEAST_STEPS
 from ringlab.analysis.steps import WARMUP_STEPS
 from ringlab.archive.folder import Record, RunFolder
-from ringlab.archive.reading import checkpoint_folders
+from ringlab.archive.reading import ran_in_place
+from ringlab.archive.state import has_state
 from ringlab.config.units import describe_duration, describe_size
+from ringlab.node.results import ABOVE, HOME, WORKDIR
 from ringlab.report.summary import measurement_rows, queue_words, reference, short_path, some, table
 from ringlab.report.terminal import Terminal
 
 _STATUS_STYLES = {"succeeded": "good", "failed": "bad", "timed_out": "bad"}
 _FEW_STEPS = WARMUP_STEPS + LEAST_STEPS  # With fewer, the checks that compare steps are not made.
+_PLACES = {
+    WORKDIR: "beside their script",
+    f"{ABOVE}*": "above their working directory",
+    HOME: "in their container's home",
+}
 _REMEDIES = {
     "cpu_contention": "Move the other process. If it is a run of ringlab's, keep them apart with resources.cpus=N.",
     "straggler": "Look at that rank's share of the work, and at its node.",
@@ -77,7 +84,7 @@ def next_commands(run: RunFolder, record: Record) -> dict[str, str]:
     change = (
         f" resources.memory={describe_size(limit * 3 // 2)}" if limit and failure.get("cause") == "host_oom" else ""
     )
-    if not checkpoint_folders(run, record):
+    if not (has_state(run) or ran_in_place(run)):
         return commands | ({"Again": f"orchestrate rerun {name}{change}"} if failure else {})
     commands["Resume"] = f"orchestrate resume {name}{change}"
     if len(samples := failure.get("samples", [])) == 1:
@@ -101,12 +108,18 @@ def explanation_lines(terminal: Terminal, run: RunFolder, record: Record, advise
     return lines + table([*rows, *(("verdict", words) for words in _health(record))])
 
 
+def _file_rows(run: RunFolder, record: Record) -> list[tuple[str, str]]:
+    """Name each such folder once, on the first node that has it."""
+    rows: dict[str, tuple[str, str]] = {}
+    for pattern, where in _PLACES.items():
+        for folder in (path for index in range(record["nodes"]) for path in sorted(run.node(index).glob(pattern))):
+            rows.setdefault(folder.name, ("files", f"what the ranks wrote {where} is in {short_path(folder)}"))
+    return list(rows.values())
+
+
 def summary_lines(terminal: Terminal, run: RunFolder, record: Record) -> list[str]:
     rows = measurement_rows(record) if record["status"] != "queued" else []
-    for index in range(record["nodes"]):
-        if (written := run.node(index) / "outputs" / "workdir").exists():
-            rows.append(("files", f"what the ranks wrote beside their script is in {short_path(written)}"))
-            break
+    rows += _file_rows(run, record)
     if record["uncollected"]:
         nodes = some([str(index) for index in record["uncollected"]])
         rows.append(("incomplete", f"files are still on node {nodes}; fetch them: orchestrate attach {reference(run)}"))

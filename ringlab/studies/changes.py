@@ -9,6 +9,7 @@ from ringlab.archive.folder import RunFolder
 from ringlab.archive.reading import read_config
 from ringlab.config.schema import Settings
 from ringlab.control.payload_arguments import TEXT, WEIGHTS
+from ringlab.control.snapshot import is_script
 from ringlab.node.transfer import file_digest
 from ringlab.places import on_controller
 
@@ -25,7 +26,17 @@ def folders_of(run: RunFolder) -> tuple[Path, Path]:
     """Return the folder in which the run was typed, and that of its code."""
     provenance = run.read_json("provenance.json")
     workdir = Path(provenance["workdir"]) if os.path.isdir(provenance["workdir"]) else Path.cwd()
-    return workdir, Path(provenance.get("code_dir") or workdir)
+    source = Path(provenance.get("code_dir") or provenance["workdir"])
+    if not source.is_dir() and _has_script(run, workdir):  # The project has moved.
+        return workdir, workdir
+    return workdir, source
+
+
+def _has_script(run: RunFolder, folder: Path) -> bool:
+    """Whether the folder has the run's very script, or any of them if the command names none."""
+    digests = {name: was for name, was in run.read_json("code.json").items() if is_script(name)}
+    words = {word for role in run.read()["roles"] for word in role["command"]}
+    return any(digest(folder / name) == digests[name] for name in words.intersection(digests) or digests)
 
 
 def changed_code(run: RunFolder, source: Path, read: Digest = digest) -> list[str]:

@@ -2,21 +2,20 @@
 
 import contextlib
 import dataclasses
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ringlab.archive.folder import RunFolder
-from ringlab.archive.reading import main_role, read_config
-from ringlab.archive.sources import kept_sources
+from ringlab.archive.reading import has_own_code, main_role, ran_in_place, read_config
 from ringlab.config.saved import restore
 from ringlab.config.schema import Composed
+from ringlab.control.snapshot import is_script
 from ringlab.errors import Refusal
-from ringlab.node.transfer import safe_path
 from ringlab.plan import Plan, make_plan
-from ringlab.report.summary import some
-from ringlab.studies.changes import changed_code, changed_inputs, digest, folders_of
+from ringlab.report.summary import reference, some
+from ringlab.studies.archived_code import complete_code, rebuild_code
+from ringlab.studies.changes import changed_code, changed_inputs, folders_of
 from ringlab.studies.refitting import Refit, fitted_keys, reopen
 from ringlab.studies.resuming import resuming
 from ringlab.studies.secrets import refill_secrets
@@ -44,48 +43,49 @@ def plan_again(
 ) -> Iterator[Plan]:
     """A run that `resumes` takes the code as it is now, since that may have been mended."""
     composed, refit = compose_again(run, overrides, command, resumes)
-    config, (workdir, source) = read_config(run), folders_of(run)
-    has_code = config["command"] or any(role["command"] for role in config.get("roles", {}).values())
+    workdir, source = folders_of(run)
     with tempfile.TemporaryDirectory() as scratch:
-        code_dir, notes = None, []
-        if has_code and resumes and source.is_dir() and run.read_json("provenance.json").get("code_dir"):
-            code_dir = source
-            if edited := changed_code(run, source):
-                notes.append(f"These have changed since, and are used as they are now: {some(edited)}.")
-        elif has_code:
-            code_dir = Path(scratch).resolve()
-            notes += _rebuild_code(run, source, code_dir)
-        plan = refit.applied_to(make_plan(composed, workdir, code_dir=code_dir))
-        if resumes:
-            yield resuming(plan, run).noting(*notes)
+        if not has_own_code(read_config(run)):
+            plan = make_plan(composed, workdir)
+        elif composed.settings.code.in_place or (resumes and _came_from_project(run, source)):
+            plan = _with_projects_code(run, composed, resumes)
         else:
-            notes += [f"{file} has CHANGED since that run." for file in changed_inputs(run, workdir, composed.settings)]
+            plan = _with_archived_code(run, composed, Path(scratch).resolve())
+        plan = refit.applied_to(plan)
+        if resumes:
+            yield resuming(plan, run)
+        else:
+            notes = [f"{file} has CHANGED since that run." for file in changed_inputs(run, workdir, composed.settings)]
             yield dataclasses.replace(plan, rerun_of=run.id).noting(f"This repeats {run.id}.", *notes)
 
 
-def _rebuild_code(run: RunFolder, source: Path, target: Path) -> list[str]:
-    """Scripts come from the archive. Any other file can only come from where it was."""
-    kept, edited, changed = kept_sources(run), [], []
-    for name, was in run.read_json("code.json").items():
-        if os.path.isabs(name) or ".." in name.split("/"):
-            raise Refusal(f"{run.path / 'code.json'} is damaged: it names {name!r}.")
-        path, same = safe_path(target, name), digest(source / name) == was
-        if name in kept:
-            path.write_bytes(kept[name][0])
-            path.chmod(kept[name][1])
-            edited += [name] * (not same)
-            continue
-        changed += [name] * (not same)
-        if (source / name).is_file():
-            path.symlink_to(source / name)  # A link to a file is shipped as that file.
-    # Empty folders and links to folders have no digest, and a script may still need them.
-    for entry in source.iterdir() if source.is_dir() else []:
-        if entry.is_dir() and not os.path.lexists(target / entry.name):
-            if entry.is_symlink():
-                (target / entry.name).symlink_to(entry.resolve())
-            elif not any(entry.iterdir()):
-                (target / entry.name).mkdir()
-    notes = [f"The archive's copies are used of {some(edited)}, which have changed since."] * bool(edited)
-    return notes + [f"These have CHANGED or gone since that run, and the archive has no copy: {some(changed)}."] * bool(
-        changed
-    )
+def _came_from_project(run: RunFolder, source: Path) -> bool:
+    """A rerun's code came from an archive, unless it ran in place."""
+    return source.is_dir() and (ran_in_place(run) or bool(run.read_json("provenance.json").get("code_dir")))
+
+
+def _with_projects_code(run: RunFolder, composed: Composed, resumes: bool) -> Plan:
+    workdir, source = folders_of(run)
+    shipped = f"orchestrate {'resume' if resumes else 'rerun'} {reference(run)} code.in_place=false"
+    if not source.is_dir():
+        raise Refusal(
+            f"{source} is gone, so nothing can run in place there.\n"
+            f"Type this in a folder that has the project, or use the archive's scripts with: {shipped}"
+        )
+    edited = changed_code(run, source)
+    if not resumes and (scripts := [name for name in edited if is_script(name)]):
+        raise Refusal(
+            f"a run in place takes the project as it is, and these have changed since {run.id}: {some(scripts)}.\n"
+            f"Undo that, or repeat it with the archive's copies: {shipped}"
+        )
+    plan = make_plan(composed, workdir, code_dir=source)
+    return plan.noting(f"These have changed since, and are used as they are now: {some(edited)}.") if edited else plan
+
+
+def _with_archived_code(run: RunFolder, composed: Composed, code_dir: Path) -> Plan:
+    workdir, source = folders_of(run)
+    notes = rebuild_code(run, source, code_dir)
+    plan = make_plan(composed, workdir, code_dir=code_dir).noting(*notes)
+    # A resume of a rerun still has the code of the run that was repeated.
+    plan = dataclasses.replace(plan, rerun_of=run.read().get("rerun_of"))
+    return complete_code(plan, run, source, includes_anew="code.include" in composed.overridden)

@@ -4,17 +4,14 @@ import dataclasses
 from pathlib import Path
 
 from ringlab.archive.folder import Record, RunFolder, list_runs
-from ringlab.archive.reading import checkpoint_folders, main_role, read_config
+from ringlab.archive.reading import checkpoint_folders, main_role, ran_in_place, read_config
+from ringlab.archive.state import has_state
 from ringlab.control.payload_arguments import TEXT, WEIGHTS, shipped_inputs
 from ringlab.errors import Refusal
 from ringlab.plan import Plan
 from ringlab.report.summary import reference
 from ringlab.studies.changes import digest
 from ringlab.workloads import Training
-
-
-def has_state(run: RunFolder) -> bool:
-    return bool(checkpoint_folders(run, run.read()))
 
 
 def latest_resume(run: RunFolder) -> RunFolder:
@@ -35,7 +32,7 @@ def state_holder(run: RunFolder) -> RunFolder | None:
         earlier = earlier if earlier and (earlier.path / "run.json").exists() else None
         if earlier and (record["failure"] or {}).get("before_start"):
             run = earlier
-        elif has_state(run) or read_config(run).get("code", {}).get("in_place"):
+        elif has_state(run) or ran_in_place(run):
             return run
         elif record["uncollected"]:
             instead = f"start from the beginning with: orchestrate rerun {reference(run)}"

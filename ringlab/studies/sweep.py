@@ -48,6 +48,7 @@ def plan_cells(request: Request, grid: Grid) -> list[Cell]:
     for overrides in grid.cells:
         try:
             composed, plan = request.plan([*grid.fixed, *overrides, *["network.transport=tcp"] * holds_tcp])
+            _refuse_in_place(plan)
         except Refusal as error:
             problems.setdefault(str(error), " ".join(redact_arguments(overrides, [])))
             continue
@@ -63,6 +64,14 @@ def plan_cells(request: Request, grid: Grid) -> list[Cell]:
     if len({cell.plan.archive_dir for cell in cells}) > 1:
         raise Refusal("the cells have different values of archive_dir, and a sweep has one archive.")
     return cells
+
+
+def _refuse_in_place(plan: Plan) -> None:
+    if plan.in_place:
+        raise Refusal(
+            "a sweep cannot run in place, where each cell would see later edits and the files of the cells before.\n"
+            "Leave out code.in_place, and name any ignored paths with code.include=[PATH]."
+        )
 
 
 def check_nodes(cells: Sequence[Cell], session: Session) -> None:
@@ -113,6 +122,7 @@ def restore_cells(
         composed = dataclasses.replace(composed, choices=saved["choices"] | composed.choices)
         code_dir = Path(saved["code_dir"]) if saved["code_dir"] not in (None, content["workdir"]) else None
         cells[index] = Cell(saved["label"], composed, make_plan(composed, workdir, code_dir=code_dir))
+        _refuse_in_place(cells[index].plan)
     return cells
 
 
