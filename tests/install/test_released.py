@@ -1,9 +1,151 @@
-"""An archive that a released ringlab wrote still opens, whole."""
+"""What a released ringlab wrote still opens, and gets the answers that it got then. tests/released/make.py has how."""
 
+import csv
+import importlib
+import json
 import shutil
+import subprocess
 from pathlib import Path
 
+import pytest
+
+from ringlab.cli.output import Output
+
 RELEASED = Path(__file__).parents[1] / "released"
+ANSWERS = [json.loads(line) for line in (RELEASED / "faa2bd5/answers.jsonl").read_text().splitlines()]
+SENTENCES = ("message", "advice", "notes")
+# Each run's name, and its status, and its failure's kind, cause and node.
+ENDINGS = {
+    "success": ["succeeded"],
+    "exception": ["failed", "exception", "exception", 1],
+    "exit": ["failed", "exit", "exit", 1],
+    "unknown": ["failed", "exit", "unknown", 1],
+    "signal": ["failed", "signal", "signal", 1],
+    "host_oom": ["failed", "oom", "host_oom", 1],
+    "gpu_oom": ["failed", "oom", "gpu_oom", 1],
+    "hang": ["failed", "hang", "hang", 1],
+    "time_limit": ["timed_out", "timeout", "time_limit", None],
+    "disk_full": ["failed", "exception", "disk_full", 1],
+    "shm_full": ["failed", "exception", "shm_full", 1],
+    "cancelled": ["cancelled"],
+    "node_lost": ["failed", "node_lost", "node_lost", 1],
+    "job": ["succeeded"],
+    "preempted": ["failed", "preempted", "preempted", None],
+    "unstarted": ["failed", "exit", "exit", None],
+}
+
+
+def name_of(answers):
+    return answers["report"]["name"]
+
+
+def id_of(name):
+    return next(answers["id"] for answers in ANSWERS if name_of(answers) == name)
+
+
+def like(now, then):
+    """Cut `now` down to the fields of `then`, since a release may add some."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {key: then[key] if key in SENTENCES else like(now[key], then[key]) for key in then if key in now}
+    if isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
+        return list(map(like, now, then))
+    return pytest.approx(now) if isinstance(now, float) else now
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def old(project):
+    """The project of faa2bd5, in another place. No command may alter a file of it."""
+    subprocess.run(["tar", "-xf", RELEASED / "faa2bd5/project.tar.xz", "--no-same-owner"], cwd=project.path, check=True)
+    before = contents(project.path)
+    yield project
+    now = contents(project.path)
+    assert [path.name for path in before if now.get(path) != before[path]] in ([], ["runs.txt"])
+
+
+@pytest.fixture
+def ask(old, monkeypatch, capsys):
+    """Give a command that starts no run, in this process."""
+    monkeypatch.chdir(old.path)
+    monkeypatch.setenv("HOME", str(old.home))
+
+    def ask(command, *arguments):
+        assert importlib.import_module(f"ringlab.cli.{command}").main(list(arguments), Output(as_json=True)) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return ask
+
+
+def test_status_and_explain(ask, old):
+    endings = {}
+    for then in ANSWERS:
+        record = json.loads((old.path / "log_archives" / then["id"] / "run.json").read_text())
+        status, explained = ask("status", then["id"]), ask("explain", then["id"])
+        assert (like(status, record), like(explained, record)) == (record, record)
+        assert list(explained["next"]) == then["next"], then["id"]
+        failure = [status["failure"][key] for key in ("kind", "cause", "node")] if status["failure"] else []
+        endings[name_of(then)] = [status["status"], *failure]
+    assert {name: endings[name] for name in ENDINGS} == ENDINGS
+
+
+def test_rerun_and_resume_plan_the_same_runs(ask):
+    for then in ANSWERS:
+        assert like(ask("rerun", then["id"], "--dry-run"), then["rerun"]) == then["rerun"]
+        if "resume" in then:
+            assert like(ask("resume", then["id"], "--dry-run", "--branch"), then["resume"]) == then["resume"]
+    assert ask("resume", id_of("first_try"), "--dry-run")["resume_of"] == id_of("second_try")
+    longer = ask("rerun", id_of("shortened"), "train.epochs=3", "--dry-run")["workload"]
+    assert longer == ask("run", "+exp=tiny_cifar10", "data=synthetic", "train.epochs=3", "--dry-run")["workload"]
+
+
+def test_a_trace_predicts_the_same(ask):
+    traced = [then for then in ANSWERS if "predict" in then]
+    assert list(map(name_of, traced)) == ["shortened", "checkpoint"]
+    for then in traced:
+        rows = ask("predict", then["id"], "nodes=2,8", "bw=1Gbit", "--no-figure")
+        assert like(rows, then["predict"]) == then["predict"]
+        assert ask("mimic", then["id"], "--dry-run")["replay"]["run"] == then["id"]
+
+
+def test_a_report_has_the_same_rows(ask, old):
+    report, rows = ask("report", "log_archives", "--out", str(old.home)), [then["report"] for then in ANSWERS]
+    assert (like(report["runs"], rows), report["skipped"]) == (rows, [])
+    assert [row["status"] for row in ask("report", "grid")["runs"]] == ["succeeded", "timed_out"]
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "count"),
+    [("node_lost", [], 3), ("first_try", [], 5), ("preempted", ["cluster=local"], 3), ("grid", ["--failed"], 3)],
+)
+def test_a_script_goes_on_from_its_checkpoint(old, name, overrides, count):
+    old.ask("resume", name, "+env.FAULT=none", "timeout=null", *overrides)
+    assert old.log(0) == old.log(1) == f"started from {count}, and with its file\n"
+
+
+def test_a_rerun_needs_only_the_archive(old):
+    moved = (old.path / "job.py").rename(old.home / "job.py")
+    assert old.ask("rerun", "success")["status"] == "succeeded"
+    assert old.log(1) == "started from 0, and without its file\n"
+    moved.rename(old.path / "job.py")
+
+
+def test_a_damaged_checkpoint_is_refused(old):
+    saved = old.path / "log_archives" / id_of("signal") / "nodes/1/checkpoints/count1"
+    saved.write_text("4")
+    (sound := saved.parents[2] / "0/checkpoints/count0").write_text("4")  # It would stand in for the other.
+    assert "does not match its checksum" in old.ask("resume", "signal", "+env.FAULT=none", status=2)["error"]
+    for path in (saved, sound):
+        path.write_text("3")
+
+
+def test_the_trainer_goes_on_from_its_checkpoint(old):
+    record = old.ask("resume", "checkpoint", "train.steps=10")
+    with (old.archive / "nodes/0/outputs/loss.csv").open() as file:
+        assert [row["step"] for row in csv.DictReader(file)][-2:] == ["9", "10"]
+    assert (record["steps"]["count"], record["results"]["steps"], record["results"]["weights_equal"]) == (2, 10, True)
 
 
 def test_format_1(project):
