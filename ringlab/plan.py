@@ -1,10 +1,12 @@
 """Turns settings into a plan: plain, checked data that says what to run and where."""
 
 import dataclasses
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ringlab.command.variables import choose_variables
 from ringlab.config.checks import check_settings
 from ringlab.config.schema import SCHEDULERS, Composed, DataSettings, HardwareSettings, Settings, SetupSettings
 from ringlab.config.secrets import public_name
@@ -39,6 +41,7 @@ class Plan:
     preferred_interface: str | None
     subnet: str | None
     env: dict[str, str]
+    forwarded: dict[str, str]  # Our own variables, for ranks that do not inherit them.
     launcher: str
     keep_warm: bool
     probe: bool
@@ -158,10 +161,12 @@ def make_plan(
         )
         needs = Needs(name, [], 1, gpus, training is not None, short, checkpoints.grace_seconds)
         job = _plan_job(composed, settings, allocation, roles, needs)
+    inherits = cluster.here and not settings.container.image
+    forwarding = choose_variables({} if inherits else os.environ, settings.env, workdir)
     notes: list[str] = []
     if runs:
         notes += [*_notes(composed, payload, replay), *_place_notes(composed, cluster, job, workdir)]
-        notes += torchrun_notes(roles)
+        notes += [*torchrun_notes(roles), *forwarding.notes]
     return Plan(
         name=name,
         cluster=cluster,
@@ -182,6 +187,7 @@ def make_plan(
         preferred_interface=settings.network.preferred_interface,
         subnet=settings.network.subnet,
         env=settings.env,
+        forwarded=forwarding.sent,
         launcher=settings.launcher,
         keep_warm=settings.keep_warm,
         probe=settings.probe,

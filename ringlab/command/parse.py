@@ -71,8 +71,19 @@ def _other_command(argv: Sequence[str], workdir: Path) -> Command:
         if not os.path.isabs(file) and not os.access(workdir / file, os.X_OK):
             raise Refusal(f"{first} is not executable.\nRun `chmod +x {first}`, or name its interpreter first.")
         first = os.path.join(".", file)
+    elif first in ("sh", "bash", "zsh"):
+        argv = _with_shipped_script(argv, workdir)
     reason, torchrun = "the command is not Python", find_torchrun(argv, workdir)
     return Command((first, *argv[1:]), False, Path(first).stem, file=file, spawn_reason=reason, torchrun=torchrun)
+
+
+def _with_shipped_script(argv: Sequence[str], workdir: Path) -> list[str]:
+    """`bash $PWD/run.sh` names the project's file, which may be edited while the shell reads it."""
+    words = list(argv)
+    position = next((index for index, word in enumerate(words) if index and not word.startswith("-")), 0)
+    if os.path.isabs(words[position]) and os.path.isfile(words[position]):
+        words[position] = os.path.join(".", _locate(words[position], workdir))
+    return words
 
 
 def _locate(given: str, workdir: Path) -> str:

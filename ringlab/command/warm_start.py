@@ -6,6 +6,7 @@ the warm start.
 
 import ast
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,8 +24,12 @@ _TORCH_LIBRARIES = {
     "accelerate",
     "timm",
 }
-# These set variables or patch Python, and ask to be imported before torch.
-_EARLY_LIBRARIES = {"dotenv", "comet_ml", "unsloth", "gevent", "eventlet", "deepspeed", "habana_frameworks"}
+# These set no variable and patch nothing when they are imported. Any other may, and only a node has its source.
+_PLAIN_LIBRARIES = {
+    *sys.stdlib_module_names,
+    *("numpy", "scipy", "pandas", "matplotlib", "PIL", "yaml", "tqdm", "einops", "omegaconf", "hydra", "click"),
+    *("psutil", "requests", "packaging", "typing_extensions"),
+}
 _EARLY_NAMES = {
     "putenv",
     "unsetenv",
@@ -106,11 +111,12 @@ class _Reader:
             library = module.partition(".")[0]
             if self.follow(base, module, certain):
                 continue
-            if library in _EARLY_LIBRARIES:
-                self._doubt(f"{name}, line {node.lineno}, imports {library} before torch")
-            elif library in _TORCH_LIBRARIES:
+            if library in _TORCH_LIBRARIES:
                 self._mentions_torch = True
                 self._verdict.needs_torch |= certain
+            elif library not in _PLAIN_LIBRARIES and base == self._root and library:
+                self._doubt(f"{name}, line {node.lineno}, imports {library} before torch")
+                self._tunes_compiler = True  # For all that we know.
 
     def follow(self, base: Path, module: str, certain: bool) -> bool:
         """Read the local files that importing `module` runs, and return whether there are any."""

@@ -75,6 +75,8 @@ def node_specs(cleared: Cleared, run_id: str, paths: list[str], secrets: list[st
                 gpu_variable=_gpu_variable(site),
                 asked_at=asked_at,
             ),
+            forwarded=plan.forwarded,
+            projects=[plan.code_dir, plan.workdir] if plan.code_dir and not plan.in_place else [],
             retries=plan.retries,
             resumed=plan.resumes is not None,
             grace_seconds=plan.checkpoints.grace_seconds,

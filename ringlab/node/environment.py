@@ -7,25 +7,55 @@ import os
 import shlex
 import sys
 
+from . import imports
 from .folder import NodeFolder
 from .link import Board
 from .processes import OWNER_VARIABLE, owner_mark
 from .spec import NodeSpec, RoleSpec
+
+_NAME_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")  # As under a git hook.
 
 
 def import_variables(spec: NodeSpec, role: RoleSpec, folder: NodeFolder) -> dict[str, str]:
     """Return what must be set before torch is imported."""
     # Without the `=`, NCCL takes eth1 to mean eth10 as well.
     interfaces = {name: "=" * name.startswith("NCCL") + spec.interface for name in spec.interface_variables}
-    variables = {"OMP_NUM_THREADS": str(spec.threads), **spec.env_defaults, **os.environ, **interfaces}
+    variables = {
+        "OMP_NUM_THREADS": str(spec.threads),
+        **spec.env_defaults,
+        **os.environ,
+        **spec.forwarded,
+        **interfaces,
+    }
+    if "PYTHONPATH" in spec.forwarded:
+        shipped = [os.path.normpath(folder.code / entry) for entry in spec.forwarded["PYTHONPATH"].split(os.pathsep)]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*shipped, os.environ.get("PYTHONPATH")]))
     if pinned := spec.rank_cpus.get(role.name):
         variables["OMP_NUM_THREADS"] = str(min(map(len, pinned)))
     variables |= {**spec.env, "PWD": str(folder.code), OWNER_VARIABLE: owner_mark(os.getpid())}
+    variables.pop(imports.VARIABLE, None)
+    if spec.projects:
+        variables = _kept_to_the_copy(variables, spec.projects, folder)
     # So that `python` in a shell script is the job's interpreter.
     path = variables.get("PATH", os.defpath)
     if spec.python_folder and path.split(os.pathsep)[0] != spec.python_folder:
         variables["PATH"] = spec.python_folder + os.pathsep + path
     return variables
+
+
+def _kept_to_the_copy(variables: dict[str, str], given: list[str], folder: NodeFolder) -> dict[str, str]:
+    """Return the variables with which Python, the shell and git find the shipped code, and not the project itself."""
+    copy, projects = str(folder.code), list(dict.fromkeys([*given, *map(os.path.realpath, given)]))
+    variables = {name: value for name, value in variables.items() if name not in _NAME_A_REPOSITORY}
+    for name in variables.keys() & {"PYTHONPATH", "PATH"}:
+        variables[name] = os.pathsep.join(
+            (os.path.isabs(entry) and imports.shipped_path(entry, copy, projects)) or entry
+            for entry in variables[name].split(os.pathsep)
+        )
+    # A job's nodes have their code in node 0's folder, where the runtime is too.
+    ceilings = [str(folder.runtime.resolve().parent), variables.get("GIT_CEILING_DIRECTORIES")]
+    variables["GIT_CEILING_DIRECTORIES"] = os.pathsep.join(filter(None, ceilings))
+    return {**variables, imports.VARIABLE: "\n".join([copy, *projects])}
 
 
 def role_variables(spec: NodeSpec, role: RoleSpec, folder: NodeFolder) -> dict[str, str]:
@@ -81,8 +111,7 @@ def _torchrun_variables(
     if not stand_in.exists():
         stand_in.write_text(f'#!/bin/sh\nexec {shlex.join(python_command(sys.executable, runtime, "takeover"))} "$@"\n')
         stand_in.chmod(0o700)
-    marker = folder.root / f"torchrun-{digest(spec.index)}"
-    setting = Setting(planned, runtime, str(stand_in), port, digest(), str(marker))
+    setting = Setting(planned, runtime, str(stand_in), port, digest(), digest(spec.index))
     chosen = spec.env.get("PYTHON_EXEC") or os.environ.get("PYTHON_EXEC")
     return {VARIABLE: setting.text(), "PYTHON_EXEC": chosen or str(stand_in)}
 

@@ -7,22 +7,23 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import ctypes
 import gc
-import importlib
+import importlib.util
 import io
 import json
 import os
 import signal
+import site
 import socket
 import sys
-import threading
+import time
 import traceback
 import types
 from collections.abc import Iterator
 from typing import Any
 
 from .processes import settle
+from .tools import read_text
 
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
 
@@ -46,7 +47,7 @@ def _serve(descriptor: int) -> bool:
 
         request = json.loads(requests.readline())
         with _noting_reads() as read:
-            doubt = _preload(request["preload"]) or _find_doubt(request["search_folder"])
+            doubt = _find_customisation() or _preload(request["preload"]) or _find_doubt(request["search_folder"])
         tell(kind="warm", doubt=doubt, read=sorted(read))
         # The ranks would die with us, before they could act on a signal that a scheduler sends to all.
         inherited = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGTERM, signal.SIGUSR1)}
@@ -85,6 +86,17 @@ def _noting_reads() -> Iterator[set[str]]:
         kind.__getitem__ = original  # type: ignore[method-assign]
 
 
+def _find_customisation() -> str | None:
+    """Name a module that Python runs as it starts, which must have a rank's variables and come before torch."""
+    for name in ("sitecustomize", "usercustomize") if site.ENABLE_USER_SITE else ("sitecustomize",):
+        if spec := importlib.util.find_spec(name):
+            # Debian's only reports crashes, and may as well run in each rank after the fork.
+            came_with_python = os.path.dirname(spec.origin or "") == os.path.dirname(os.__file__)
+            if not came_with_python or any(word in read_text(spec.origin or "") for word in ("env", "path", "torch")):
+                return f"the interpreter has a {name} module, which must run before torch"
+    return None
+
+
 def _preload(modules: list[str]) -> str | None:
     # Frozen objects are never scanned, so ranks neither copy their pages nor walk them at shutdown.
     gc.disable()
@@ -100,8 +112,8 @@ def _preload(modules: list[str]) -> str | None:
 
 def _find_doubt(search_folder: str) -> str | None:
     """Name anything about this process that would make a fork of it differ from a fresh one."""
-    if threading.active_count() > 1:
-        return "importing torch started a thread"
+    if _has_other_threads():
+        return "a thread is running once torch has been imported"
     for name in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
             if os.readlink(f"/proc/self/fd/{name}").startswith(_GPU_DEVICES):
@@ -112,6 +124,18 @@ def _find_doubt(search_folder: str) -> str | None:
         if importable and module in sys.modules and module != "__main__":
             return f"the script's own {name} has the name of a module that torch imports"
     return None
+
+
+def _has_other_threads() -> bool:
+    """Count them after a trial fork, since a library that is ready for forks, as OpenBLAS is, ends its own at one."""
+    if (pid := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(pid, 0)
+    for _ in range(10):
+        if len(os.listdir("/proc/self/task")) == 1:
+            return False
+        time.sleep(0.005)  # One that has been joined is listed for a moment more.
+    return True
 
 
 def _become_rank(rank: dict[str, Any], arguments: list[str]) -> None:
@@ -142,20 +166,6 @@ def _become_rank(rank: dict[str, Any], arguments: list[str]) -> None:
     main.__dict__.update(frozen_main.__dict__)
     modules.update({name: main for name, module in modules.items() if module is frozen_main})
     atexit.register(_thaw_if_it_matters)
-    _skip_inherited_destructors()
-
-
-def _skip_inherited_destructors() -> None:
-    """Taking libtorch's tables apart is most of a rank's exit, and it copies every page that they are on.
-
-    C's exit handlers run last to first. So Python's shutdown, all that is registered from now on, and the flushing
-    of C's files still happen. Only what the server's imports registered is left out.
-    """
-    libc = ctypes.CDLL(None)
-    with contextlib.suppress(AttributeError):  # Only glibc has these.
-        register, register_with_status = getattr(libc, "__cxa_atexit"), libc.on_exit
-        register_with_status(libc._exit, None)
-        register(libc.fflush, None, None)
 
 
 def _thaw_if_it_matters() -> None:

@@ -94,6 +94,8 @@ class NodeSpec:
     startup_timeout_seconds: float
     peer_timeout_seconds: float
     wanted: Wanted = field(default_factory=Wanted)
+    forwarded: dict[str, str] = field(default_factory=dict)  # From the controller's environment.
+    projects: list[str] = field(default_factory=list)  # The controller's folders that the shipped code stands for.
     retries: int = 0
     resumed: bool = False
     grace_seconds: float = 30.0  # From TERM to KILL.

@@ -22,6 +22,7 @@ from typing import Any, NoReturn
 
 from ..errors import NodeError
 from ..processes import bind_to_parent
+from ..start_errors import start_error
 from . import channel
 from .meeting import meet
 from .setting import VARIABLE, Setting, read_setting
@@ -62,7 +63,7 @@ class _Keeper:
         try:
             child = subprocess.Popen(argv, **options)
         except OSError as error:
-            print(f"cannot start {argv[0]!r}: {error.strerror}", file=sys.stderr)
+            print(start_error(argv[0], error, options.get("cwd", "."), options["env"]), file=sys.stderr)
             _end_with(127)
         self._untold.append(child)
         if self._stopping:
@@ -80,7 +81,7 @@ class _Keeper:
         stdin, stdout, stderr = (None if own else file for own, file in zip(order["own_log"], files))
         script = self._start(
             order["argv"][self._setting.number("LOCAL_RANK")],
-            env={**self._setting.for_script(order["env"]), **order["store"]},
+            env=self._setting.for_script(order["env"]),
             cwd=order["cwd"],
             stdin=stdin,
             stdout=stdout,
@@ -234,7 +235,7 @@ def _end_with(status: int) -> NoReturn:
 
 def main() -> None:
     setting = read_setting()
-    name = f"ringlab-{os.path.basename(setting.marker)}"
+    name = f"ringlab-torchrun-{setting.node_token}"
     setting = dataclasses.replace(setting, keeper=name)
     try:
         if setting.number("LOCAL_RANK"):

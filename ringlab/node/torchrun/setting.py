@@ -22,7 +22,7 @@ class Setting:
     stand_in: str  # The program in PYTHON_EXEC.
     meeting_port: int  # At MASTER_ADDR.
     token: str  # Known only to this attempt's ranks.
-    marker: str  # A file that exists once a torchrun has used the run's store.
+    node_token: str  # The same for this role's ranks on this node.
     keeper: str | None = None  # Its socket, where the command runs once on the node and not once for each rank.
 
     def number(self, name: str) -> int:

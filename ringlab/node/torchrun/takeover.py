@@ -14,6 +14,7 @@ import sys
 from typing import NoReturn
 
 from ..errors import NodeError
+from ..start_errors import start_error
 from ..tools import read_text, run_tool
 from . import channel
 from .meeting import meet
@@ -65,13 +66,14 @@ def _run(setting: Setting, launch: Launch, python: str) -> NoReturn:
 
 
 def _become_rank(setting: Setting, launch: Launch, python: str) -> NoReturn:
-    variables = {**setting.for_script(dict(os.environ)), **meet(setting, _name(launch))}
+    meet(setting, _name(launch))
+    variables = setting.for_script(dict(os.environ))
     argv = launch.argv(python, setting.number("LOCAL_RANK"))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         os.execvpe(argv[0], argv, variables)
     except OSError as error:
-        raise NodeError(f"cannot start {argv[0]!r}: {error.strerror}") from error
+        raise NodeError(start_error(argv[0], error, ".", variables)) from error
 
 
 def _order_from_keepers(setting: Setting, name: str, launch: Launch, python: str) -> int:
@@ -83,11 +85,11 @@ def _order_from_keepers(setting: Setting, name: str, launch: Launch, python: str
     channel.send(keeper, {"kind": "arrived"})
     if not channel.receive(keeper)[0]:
         return 1
+    meet(setting, _name(launch))
     limits = {getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")}
     order = {
         "kind": "run",
         "argv": [launch.argv(python, rank) for rank in range(setting.number("LOCAL_WORLD_SIZE"))],
-        "store": meet(setting, _name(launch)),
         "env": dict(os.environ),
         "cwd": os.getcwd(),
         "umask": os.umask(0),

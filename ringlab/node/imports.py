@@ -1,0 +1,149 @@
+"""Makes a rank import the project's modules from the shipped copy, wherever its interpreter would have looked.
+
+An editable install and an absolute entry of sys.path both lead to the project itself, which may have been edited
+since the run was submitted. This runs in the start-up hook, and so imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import machinery
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# The shipped copy, then the folders that it stands for, a line each.
+VARIABLE = "RINGLAB_CODE"
+
+_LOADERS = (
+    (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+    (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+    (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+)
+# What building a package leaves among its sources, where git ignores it.
+_BUILT = (*machinery.EXTENSION_SUFFIXES, "/_version.py", "/version.py")
+
+
+def _below(folder: str, path: str) -> str | None:
+    inside = (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
+    return path[len(folder) :].lstrip(os.sep) if inside else None
+
+
+def shipped_path(path: str, copy: str, projects: list[str]) -> str | None:
+    """Return the copy of a project's file or folder. Some have none, as a virtual environment."""
+    for form in (os.path.abspath(path), os.path.realpath(path)):
+        for project in projects:
+            rest = _below(project, form)
+            if rest is not None and os.path.exists(os.path.join(copy, rest)):
+                return os.path.normpath(os.path.join(copy, rest))
+    return None
+
+
+class _Redirection:
+    def __init__(self, copy: str, projects: list[str], pass_on: Callable[[], None]) -> None:
+        self._copy, self._projects, self._pass_on = copy, projects, pass_on
+
+    def shipped(self, path: str) -> str | None:
+        found = shipped_path(path, self._copy, self._projects)
+        if found:
+            self._pass_on()
+        return found
+
+    def path_hook(self, entry: str) -> Any:
+        """Python asks this for the finder of each entry of sys.path, and of each package's folder."""
+        if os.path.basename(entry).startswith("__editable__.") and os.path.isdir(entry):
+            return _Relocating(machinery.FileFinder(entry, *_LOADERS), self)  # setuptools' tree of links.
+        folder = entry if _below(self._copy, entry) is not None else self.shipped(entry)
+        if not (folder and os.path.isdir(folder)):
+            raise ImportError("not a shipped folder")
+        rest = os.path.relpath(folder, self._copy)
+        return _ShippedFinder(folder, [os.path.join(project, rest) for project in self._projects])
+
+    def relocate(self, spec: machinery.ModuleSpec | None) -> machinery.ModuleSpec | None:
+        from importlib.util import spec_from_file_location
+
+        file = spec and spec.origin and spec.has_location and self.shipped(spec.origin)
+        if not (spec and file):
+            return spec
+        moved = spec_from_file_location(spec.name, file)
+        if moved and moved.submodule_search_locations is not None:  # A build folder may be among them.
+            moved.submodule_search_locations += [
+                folder for folder in spec.submodule_search_locations or () if not self.shipped(folder)
+            ]
+        return moved
+
+
+class _ShippedFinder(machinery.FileFinder):
+    def __init__(self, folder: str, originals: list[str]) -> None:
+        super().__init__(folder, *_LOADERS)
+        self._originals = [machinery.FileFinder(original, *_LOADERS) for original in originals]
+
+    def find_spec(self, fullname: str, target: Any = None) -> machinery.ModuleSpec | None:
+        spec = super().find_spec(fullname, target)
+        for original in self._originals:
+            if spec and spec.loader:
+                break
+            built = original.find_spec(fullname, target)
+            if built and built.origin and built.origin.endswith(_BUILT):
+                return built
+        return spec
+
+
+class _Relocating:
+    """Stands for the finder of an editable install."""
+
+    def __init__(self, finder: Any, redirection: _Redirection) -> None:
+        self._finder, self._redirection = finder, redirection
+
+    def find_spec(self, *arguments: Any, **keywords: Any) -> machinery.ModuleSpec | None:
+        return self._redirection.relocate(self._finder.find_spec(*arguments, **keywords))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._finder, name)
+
+
+def _other_checkouts(copy: str) -> list[str]:
+    """Find the editable installs of this project in other folders. A node often has a checkout of its own."""
+    declared = ""
+    for name in ("pyproject.toml", "setup.cfg", "setup.py"):
+        if os.path.isfile(os.path.join(copy, name)):
+            with open(os.path.join(copy, name), errors="replace") as file:
+                declared += file.read() + "\n"
+    if not declared:
+        return []
+    import glob
+    import json
+    import re
+    from urllib.parse import unquote, urlsplit
+
+    checkouts = []
+    for name in set(re.findall(r"""(?m)(?:^|setup\()[ \t]*name[ \t]*=[ \t]*["']?([\w.-]+)""", declared)):
+        pattern = "".join(f"[{c.lower()}{c.upper()}]" if c.isalnum() else "[-_.]" for c in name)
+        for entry in sys.path:
+            for record in glob.glob(f"{glob.escape(entry)}/{pattern}-[0-9]*.dist-info/direct_url.json"):
+                with open(record, "rb") as stream:
+                    origin = json.load(stream)
+                if origin.get("dir_info", {}).get("editable"):
+                    checkouts.append(unquote(urlsplit(origin["url"]).path))
+    return checkouts
+
+
+def redirect(setting: str, pass_on: Callable[[], None]) -> None:
+    """`pass_on` is called if the interpreters that this one starts will need the same."""
+    copy, *projects = setting.split("\n")
+    redirection = _Redirection(copy, list(dict.fromkeys([*projects, *_other_checkouts(copy)])), pass_on)
+    for position, entry in enumerate(sys.path):
+        if shipped := redirection.shipped(entry):
+            sys.path[position] = shipped
+        elif os.path.basename(entry).startswith("__editable__."):
+            pass_on()
+    for position, finder in enumerate(sys.meta_path):
+        # As the modules of setuptools, editables (for hatch and PDM), scikit-build-core and meson-python are named.
+        if "editable" in getattr(finder, "__module__", ""):
+            sys.meta_path[position] = _Relocating(finder, redirection)
+            pass_on()
+    sys.path_hooks.insert(0, redirection.path_hook)
+    sys.path_importer_cache.clear()
