@@ -27,6 +27,8 @@ _REMEDIES = {
     "cap_bypassed": "Do not use this run as a measurement of that bandwidth.",
     "memory_pressure": "Give it more memory, or make it need less.",
     "memory_growth": "Look for something that is kept at each step, such as a list of tensors.",
+    "save_cut_short": "Check the newest checkpoint before you resume. checkpoint.grace=2m gives more time, "
+    "within a scheduler's own limit.",
     "behind_rehearsal": "`orchestrate compare` with that rehearsal says what differs.",
 }
 # Contention with no other process to move. The finding's number tells which it is.

@@ -168,5 +168,6 @@ def latest_runs(sweep: SweepFolder) -> dict[Slot, tuple[RunFolder, Record]]:
 def is_finished(record: Record) -> bool:
     """A run that was cancelled, or lost its nodes, says nothing about its cell."""
     failure = record["failure"] or {}
-    interrupted = failure.get("before_start") or failure.get("kind") in ("node_lost", "preempted")
+    lost_nodes = failure.get("kind") in ("node_lost", "preempted") or failure.get("cause") == "lifetime"
+    interrupted = failure.get("before_start") or lost_nodes
     return record["status"] in ("succeeded", "failed", "timed_out") and not interrupted

@@ -19,7 +19,7 @@ from ringlab.studies.changes import digest
 from ringlab.studies.request import Request
 from ringlab.studies.rerun import plan_again
 from ringlab.studies.resume_target import latest_target, named_target
-from ringlab.studies.sweep import changed_since, plan_cells, save_sweep
+from ringlab.studies.sweep import changed_since, missing_slots, plan_cells, save_sweep
 
 TINY = "+exp=tiny_cifar10 hardware=cpu"
 
@@ -162,6 +162,13 @@ def test_resume_takes_what_ran_last(archive, cells, later, changes, is_sweep):
 def test_a_sweeps_run_is_resumed_alone_if_the_sweep_would_leave_it(archive, status, changes, is_sweep):
     sweep, run = archive.sweep(TINY, status)
     assert named_target(archive.path, run.id, changes, False, False) == (sweep if is_sweep else run)
+
+
+@pytest.mark.parametrize(("cause", "missing"), [("time_limit", []), ("lifetime", [(0, 1)])])
+def test_a_cell_that_the_nodes_lifetime_stopped_is_still_to_run(archive, cause, missing):
+    sweep, _, run = archive.sweep(TINY, "succeeded", "timed_out")
+    run.write({**run.read(), "failure": {"kind": "timeout", "cause": cause}})
+    assert missing_slots(sweep, failed=False) == missing
 
 
 @pytest.mark.parametrize(
