@@ -96,7 +96,7 @@ def slurm(slurm_daemons, ssh):
     slurm_daemons.reset()
 
 
-@pytest.fixture(params=["local", "ssh", "slurm"])
+@pytest.fixture(params=["local", "ssh", pytest.param("slurm", marks=pytest.mark.xdist_group("slurm"))])
 def everywhere(request):
     request.getfixturevalue(request.param)
     return request.getfixturevalue("local" if request.param == "local" else "ssh")

@@ -67,7 +67,8 @@ def make_bundle(plan: Plan, nodes: Nodes, scratch: Path) -> Bundle:
         project, commit = _repository_of(plan, snapshot)
         code = Code(snapshot, copies, copy_repository(project, snapshot.names, commit, scratch), Path(plan.workdir))
         digests = pack_bundle(file, code, shipped_inputs(plan), _has_payload(plan))
-    return Bundle(file, snapshot, digests, scripts, file_secrets(snapshot.root, snapshot.names))
+    secrets = file_secrets(snapshot.root, [*snapshot.names, *snapshot.also_seen])
+    return Bundle(file, snapshot, digests, scripts, secrets)
 
 
 def _copy_scripts(snapshot: Snapshot, entries: list[str], folder: Path) -> dict[str, Path]:

@@ -29,6 +29,7 @@ class Snapshot:
     left_out: list[str] = field(default_factory=list)  # A folder's name ends in a slash.
     followed: frozenset[str] = frozenset()  # Links to folders outside `root` that travel as those folders.
     links: dict[str, str] = field(default_factory=dict)  # Those that stay links, with their targets.
+    also_seen: list[str] = field(default_factory=list)  # In place, the ranks can read what git ignores too.
 
 
 def take_snapshot(
@@ -66,8 +67,9 @@ def take_snapshot(
 
 def list_in_place(root: Path, never: Sequence[Path], needed: Sequence[str]) -> Snapshot:
     """Nothing travels, so the list is only for the archive, and ends where a snapshot would be refused."""
-    names = itertools.islice(_Walker(root, never).walk(root, inherited_rules(root)), MAX_FILES)
-    return Snapshot(root, sorted({*names, *needed}), 0)
+    walker = _Walker(root, never)
+    names = sorted({*itertools.islice(walker.walk(root, inherited_rules(root)), MAX_FILES), *needed})
+    return Snapshot(root, names, 0, also_seen=walker.ignored)
 
 
 def is_script(name: str) -> bool:

@@ -23,6 +23,17 @@ RANKS_FOLDERS = ("outputs", "checkpoints")
 INHERITED = "inherited"  # As the run before left it.
 REWRITTEN = "rewritten"  # Inherited, and changed since.
 
+_CACHES_AND_LOGINS = (
+    ".cache",
+    ".nv",
+    ".triton",
+    ".aws",
+    ".config",
+    ".git-credentials",
+    ".huggingface",
+    ".netrc",
+    ".ssh",
+)
 _BESIDE_CODE = re.compile(rf"({WORKDIR}|{ABOVE}\d+)(/|$)")
 _CHECKPOINT = re.compile(r"(?!outputs/)([^/]+/)?checkpoints(/|$)")
 
@@ -131,9 +142,10 @@ def note_shipped(folder: NodeFolder) -> None:
 
 
 def _in_home(folder: NodeFolder) -> Iterator[Entry]:
-    """What is hidden there are caches and logins, and the links are ours."""
+    """The link that leads out of it, to the data, is ours."""
     for entry in entries_under(folder.home, f"{HOME}/"):
-        if not (entry.is_folder or entry.is_link or entry.name.startswith(f"{HOME}/.")):
+        leads_out = entry.is_link and not Path(os.path.realpath(entry.path)).is_relative_to(folder.root.resolve())
+        if not (entry.is_folder or leads_out or entry.name.split("/")[2] in _CACHES_AND_LOGINS):
             yield entry
 
 

@@ -23,11 +23,12 @@ def test_ignored_paths_are_listed_and_can_be_shipped(ssh):
 
 
 def test_a_run_in_place_uses_the_folder_itself_and_deletes_nothing_there(local):
-    local.write(".gitignore", "*.bin\n")
+    local.write(".gitignore", "*.bin\n.env\n")
+    local.write("deploy/.env", "API_TOKEN=hush-in-place\n")
     local.write("data.bin", "ignored\n")
-    local.write("run.sh", "cat data.bin > copy-$RANK; pwd -P\n")
+    local.write("run.sh", "cat data.bin > copy-$RANK; pwd -P; cat deploy/.env\n")
     local.run("code.in_place=true", "--", "sh", "run.sh")
-    assert local.log(1) == f"{local.path}\n"
+    assert local.log(1) == f"{local.path}\nAPI_TOKEN={'*' * 13}\n"
     assert [(local.path / f"copy-{rank}").read_text() for rank in (0, 1)] == ["ignored\n"] * 2
     local.assert_archived("succeeded")
 
@@ -68,3 +69,15 @@ def test_every_run_of_a_sweep_starts_from_the_files_as_they_were_submitted(ssh):
     logs = [(ssh.path / "log_archives" / own["id"] / "nodes/0/rank0.log").read_text() for own in runs]
     assert logs == ["started submitted ['rate.txt', 'show.py'] ['project']\n"] * 3
     assert [own["kept_warm"] for own in runs] == [False, True, True]
+
+
+def test_a_project_laid_out_like_nanogpt_runs_and_resumes_with_one_setting(everywhere):
+    everywhere.write(".gitignore", "*.bin\n*.pt\n")
+    everywhere.write("data/train.bin", "\1\2\3\4\5\6\7\10")
+    everywhere.write("conf/cluster/local.yaml", "steps: 2")
+    everywhere.write("conf/network/auto.yaml", "layers: 4")
+    everywhere.write("run.sh", f'torchrun --standalone --nproc_per_node=1 {everywhere.add("own_resume.py")} "$@"\n')
+    commit_all(everywhere)
+    everywhere.run("nodes=2", "code.include=[data]", "--", "bash", "run.sh")
+    everywhere.ask("resume", "--", "bash", "run.sh", "--resume")
+    assert [everywhere.log(0), everywhere.log(1)] == ["{'step': 4, 'total': 36}\n"] * 2

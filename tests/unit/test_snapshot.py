@@ -9,6 +9,7 @@ from ringlab.control.bundle import Code, pack_bundle
 from ringlab.control.snapshot import take_snapshot
 from ringlab.errors import Refusal
 from ringlab.node.folder import NodeFolder, unpack
+from ringlab.node.results import HOME, find_results
 from tests.support.lab import run
 
 
@@ -82,3 +83,12 @@ def test_links_modes_and_empty_folders_arrive(tmp_path):
     assert [os.readlink(node.code / name) for name in ("data", "alias")] == [str(tmp_path / "sets"), "lib"]
     assert os.access(node.code / "lib/go.sh", os.X_OK)
     assert (node.code / "empty").is_dir()
+
+
+def test_a_containers_home_comes_back_without_its_caches_and_logins(tmp_path):
+    node = NodeFolder(tmp_path / "node")
+    make(node.home, **dict.fromkeys(["out/model.pt", ".project/state", ".cache/hub/token", ".netrc"], b""))
+    (node.home / "data").symlink_to(tmp_path)
+    (node.home / "latest.pt").symlink_to("out/model.pt")
+    found = [entry.name.removeprefix(f"{HOME}/") for entry in find_results(node) if not entry.is_folder]
+    assert found == [".project/state", "latest.pt", "out/model.pt"]
