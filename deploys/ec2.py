@@ -24,7 +24,7 @@ def cluster() -> Commands:
         account = account_for(plan)
         changes = find_changes(account, plan.cluster.ec2)
         check_may_change(account, changes)
-        losing = Removal(account, plan, changes.surplus).steps(look=True)
+        losing = Removal(account, plan, changes.surplus).steps()
         needed = changes.steps or default_file_change(account, composed, plan)
     for line in [*(f"This will {step}." for step in losing + changes.steps), changes.cost, *changes.notes]:
         warn(line)

@@ -26,7 +26,7 @@ def add_question(parser: Parser) -> None:
 
 
 def add_force(parser: Parser) -> None:
-    meaning = "change EC2 nodes that are someone else's, cancel living runs, and give up runs that cannot be collected"
+    meaning = "change EC2 nodes that are someone else's, cancel living runs, and give up all that cannot be collected"
     parser.add_argument("--force", action="store_true", help=meaning)
 
 

@@ -24,7 +24,7 @@ def main(arguments: list[str], output: Output) -> int:
     holdings = find_holdings(account)
     live = [instance for instance in holdings.instances if instance.state not in GONE_STATES]
     removal = Removal(account, plan, live, options.force, collect=not options.no_collect)
-    steps = removal.steps(look=options.dry_run or not options.yes)
+    steps = removal.steps()
     steps += [f"terminate {i.id} ({i.instance_type}), and all that is on it" for i in holdings.instances]
     steps += [f"delete {name}" for name in holdings.others]
     where = f"cluster {account.cluster_name} in {account.region}"

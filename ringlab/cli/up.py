@@ -75,7 +75,7 @@ def _ec2(composed: Composed, plan: Plan, options: argparse.Namespace, output: Ou
     if not options.force:
         provision.check_may_change(account, changes)
     removal = Removal(account, plan, changes.surplus, options.force)
-    steps = removal.steps(look=options.dry_run or not options.yes) + changes.steps
+    steps = removal.steps() + changes.steps
     where = f"Cluster {account.cluster_name} in {account.region}"
     terminal.write(
         [f"{where}: this will", *(f"  {step}" for step in steps)] if steps else [f"{where} matches the config."]

@@ -5,12 +5,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ringlab.archive.folder import RunFolder
+from ringlab.archive.reading import read_config
+from ringlab.clusters.agent import Agent
+from ringlab.clusters.cluster import in_parallel
+from ringlab.config.schema import DataSettings
 from ringlab.control.whereabouts import load_whereabouts
 from ringlab.errors import RinglabError
 from ringlab.places import ClusterPlan
 
 if TYPE_CHECKING:
     from ringlab.clusters.ec2.account import Account
+    from ringlab.clusters.ec2.instances import Instance
 
 
 def _account(cluster: ClusterPlan) -> "Account":
@@ -41,7 +46,7 @@ def tag_nodes(run: RunFolder, cluster: ClusterPlan) -> None:
 
 
 def untag_nodes(run: RunFolder, say: Callable[[str], None]) -> None:
-    """Call once the nodes hold nothing more of the run."""
+    """Call once the run's folder is gone from the nodes."""
     cluster = load_whereabouts(run).cluster
     if not cluster.ec2:
         return
@@ -50,7 +55,46 @@ def untag_nodes(run: RunFolder, say: Callable[[str], None]) -> None:
 
     try:
         account = _account(cluster)
-        if ids := [i.id for i in live_instances(account) if i.id in cluster.hosts and run.id in i.runs]:
+        instances = [instance for instance in live_instances(account) if instance.id in cluster.hosts]
+        _tag_loose_files(run, account, cluster, instances, say)
+        if ids := [instance.id for instance in instances if run.id in instance.runs]:
             untag_run(account, ids, run.id)
     except RinglabError as error:
         say(f"Cannot remove this run's tag from its nodes: {error}")
+
+
+def find_loose_file(
+    agent: Agent, instance: "Instance", work_dirs: list[str], data_root: str, scratch: str | None
+) -> str | None:
+    """Name a file that the node holds apart from its runs and its data sets, if there is one."""
+    places, skipped = ["~"], [*work_dirs, data_root, DataSettings.root]
+    if scratch:
+        places.append(scratch)
+    found = agent.call("first_loose_file", places=places, skipped=skipped, since_unix_seconds=instance.launched_at)
+    return str(found) if found else None
+
+
+def _tag_loose_files(
+    run: RunFolder, account: "Account", cluster: ClusterPlan, instances: list["Instance"], say: Callable[[str], None]
+) -> None:
+    """With the tag, `down` knows of such files also after the node has stopped."""
+    from ringlab.clusters.ec2.owners import tag_loose_file
+    from ringlab.clusters.ec2.power import Logins
+
+    config, logins = read_config(run), Logins(account, cluster)
+
+    def look(index: int) -> str | None:
+        with logins.connect(instances[index].id) as agent:
+            data_root, scratch = config["data"]["root"], config["setup"]["scratch"]
+            return find_loose_file(agent, instances[index], [cluster.work_dir], data_root, scratch)
+
+    for index, path in in_parallel(look, range(len(instances)))[0].items():
+        instance = instances[index]
+        if path == instance.loose_file:
+            continue
+        tag_loose_file(account, instance.id, path)
+        if path:
+            say(
+                f"{instance.id} holds files outside the run's folder, which are NOT archived. "
+                f"Copy them, as in: {logins.copy_command(instance.id, path)}"
+            )

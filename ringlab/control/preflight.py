@@ -240,10 +240,10 @@ def _lifetime_notes(plan: Plan) -> list[str]:
     if not (plan.cluster.ec2 and (deadline := plan.cluster.ec2.deadline)):
         return []
     left_seconds = max(0, deadline - time.time())
-    ends = f"The nodes stop themselves in {describe_duration(left_seconds)}, at {describe_moment(deadline)}"
+    ends = f"The nodes stop themselves at {describe_moment(deadline)}, {describe_duration(left_seconds)} into this run"
     if plan.timeout_seconds and plan.timeout_seconds <= left_seconds:
         return []
-    risk = ", before this run's timeout, so it would OUTLAST them" if plan.timeout_seconds else ""
+    risk = " and before its timeout, so it would OUTLAST them" if plan.timeout_seconds else ""
     return [
         f"{ends}{risk}. A run is told to save and stop before that, and its files are kept. "
         "For more time: orchestrate up --no-setup cluster.lifetime=LONGER"

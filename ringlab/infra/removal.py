@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ringlab.archive.folder import Record, RunFolder, list_runs
 from ringlab.archive.record import is_complete
@@ -15,6 +16,7 @@ from ringlab.clusters.ec2.instances import Instance, live_instances
 from ringlab.clusters.ec2.owners import describe_owner, not_own
 from ringlab.clusters.ec2.power import Awake, Logins
 from ringlab.config.schema import ClusterSettings
+from ringlab.control.ec2_nodes import find_loose_file
 from ringlab.control.uncollected import close_books, stop_and_collect, uncollected_runs
 from ringlab.control.whereabouts import load_whereabouts
 from ringlab.errors import Refusal, RinglabError
@@ -61,9 +63,9 @@ class Removal:
     def _own_runs(self) -> list[tuple[RunFolder, Record]]:
         return runs_on(self.plan, self.account, self._ids) if self.instances else []
 
-    def steps(self, look: bool) -> list[str]:
-        """Refuse, or say what will become of the runs. Changes nothing; `look` also asks the nodes that answer."""
-        self._check(look, strictly=False)
+    def steps(self) -> list[str]:
+        """Refuse, or say what will become of the runs. Changes nothing, so it asks only the nodes that answer."""
+        self._check(strictly=False)
         runs = [run.id for run, _ in self._own_runs()]
         if not self.collect:
             steps = [f"GIVE UP run {name}" for name in runs]
@@ -73,15 +75,15 @@ class Removal:
             steps = [f"collect run {name}" for name in runs]
         if self.force:
             steps += [f"GIVE UP run {name}, from {origin}" for name, origin in self._tagged_elsewhere().items()]
+            steps += [f"GIVE UP files on {i.id}, such as {i.loose_file}" for i in self.instances if i.loose_file]
             if foreign := not_own(self.account, self.instances):
                 steps.append(f"remove nodes that belong to {_owners(foreign)}")
         return [f"start {name}, to fetch what is on it" for name in self._to_wake()] + steps
 
     @contextlib.contextmanager
     def cleared(self, say: Callable[[str], None]) -> Iterator[None]:
-        """Refuse, or enter with nothing left on the nodes that may not be lost."""
+        """Refuse, or enter with nothing left on the nodes that may not be lost. Call `steps` first."""
         assert self.plan.cluster.ec2
-        self._check(look=False, strictly=False)
         runs = [run for run, _ in self._own_runs()]
         if self.instances and (not self.force or (runs and self.collect)):
             admit_caller(self.account, self.plan.cluster.ec2, say)
@@ -91,10 +93,10 @@ class Removal:
                     stack.enter_context(Awake(self.account, self.plan.cluster, ids, say))
             except RinglabError as error:
                 raise Refusal(f"{error}\nTo give those files up: orchestrate down --no-collect") from error
-            self._check(look=True, strictly=True)
+            self._check(strictly=True)
             if runs and self.collect:
                 self._collect(runs, say)
-                self._check(look=True, strictly=True)  # That took time, in which another run may have started.
+                self._check(strictly=True)  # That took time, in which another run may have started.
             yield
         close_books(runs)
 
@@ -127,43 +129,65 @@ class Removal:
             if (run_id, instance.id) not in here
         }
 
-    def _check(self, look: bool, strictly: bool) -> None:
+    def _check(self, strictly: bool) -> None:
         if self.force or not self.instances:
             return
         check_owner(self.account, self.instances)
-        obstacles = {
-            run_id: f"Run {run_id} has not been collected. Use `orchestrate attach` for it in {origin}."
-            for run_id, origin in self._tagged_elsewhere().items()
-        }
-        if look:
-            obstacles = self._ask_nodes(strictly) | obstacles
-        if obstacles:
+        if obstacles := self._obstacles(strictly):
             lines = [
                 f"nodes of cluster {self.account.cluster_name} in {self.account.region} "
                 f"(owner: {_owners(self.instances)}) may hold results, so none was removed.",
-                *obstacles.values(),
+                *obstacles,
                 "They are STILL BILLED. To remove them all the same, and lose what cannot be collected, add --force.",
             ]
             raise Refusal("\n".join(lines))
 
-    def _ask_nodes(self, strictly: bool) -> dict[str, str]:
+    def _obstacles(self, strictly: bool) -> list[str]:
         """Describe what stands in the way. `strictly`, so does a silent node, unless its tags show it to be empty."""
-        own_runs, ids = self._own_runs(), self._ids
-        own = {path: run.id for run, _ in own_runs for path in load_whereabouts(run).paths}
+        own = {path for run, _ in self._own_runs() for path in load_whereabouts(run).paths}
         work_dirs = sorted({self.plan.cluster.work_dir, ClusterSettings.work_dir, *map(os.path.dirname, own)})
         logins = Logins(self.account, self.plan.cluster)
-        held, errors = in_parallel(lambda i: logins.call(ids[i], "held_runs", work_dirs=work_dirs), range(len(ids)))
-        obstacles = {}
-        for index, run in ((index, run) for index, runs in held.items() for run in runs):
-            name, state = run["run_id"], "is still running" if run["alive"] else "has not been collected"
-            if run["path"] not in own:
-                obstacles[name] = f"Run {name} on {ids[index]} {state}. Use `orchestrate attach` where it was started."
-            elif run["alive"] and self.collect:
-                obstacles[name] = f"Run {name} {state}. Wait for it, or end it with: orchestrate cancel {name}"
-        for index, error in errors.items() if strictly else ():
-            instance = self.instances[index]
-            runs = [run.id for run, record in own_runs if self.collect and instance.id in record["hosts"]]
-            if runs or not instance.launched_by:
-                holds = f"holds {', '.join(runs)}" if runs else "may hold runs"
-                obstacles[instance.id] = f"{instance.id} {holds}, and does not answer: {str(error).splitlines()[0]}"
-        return obstacles
+
+        def ask(index: int) -> tuple[list[dict[str, Any]], str | None]:
+            instance, plan = self.instances[index], self.plan
+            with logins.connect(instance.id) as agent:
+                runs = agent.call("held_runs", work_dirs=work_dirs)
+                return runs, find_loose_file(agent, instance, work_dirs, plan.data.root, plan.setup.scratch)
+
+        answers, errors = in_parallel(ask, range(len(self.instances)))
+        lines = self._runs_in_the_way([run for runs, _ in answers.values() for run in runs], own)
+        for index, instance in enumerate(self.instances):
+            if index in errors:
+                lines += self._silent_node(instance, errors[index], strictly)
+            elif path := answers[index][1]:
+                lines.append(
+                    f"{instance.id} holds files that are in no archive. Copy them and delete them there, as in: "
+                    + logins.copy_command(instance.id, path)
+                )
+        return lines
+
+    def _runs_in_the_way(self, held: list[dict[str, Any]], own_paths: set[str]) -> list[str]:
+        living, origins = {run["run_id"] for run in held if run["alive"]}, self._tagged_elsewhere()
+        others = origins.keys() | {run["run_id"] for run in held if run["path"] not in own_paths}
+        lines = []
+        for name in sorted(others):
+            state = "is still running" if name in living else "has not been collected"
+            where = f"in {origins[name]}" if name in origins else "where it was started"
+            lines.append(f"Run {name} {state}. Use `orchestrate attach` for it {where}.")
+        if self.collect:
+            for name in sorted(living - others):
+                lines.append(f"Run {name} is still running. Wait for it, or end it with: orchestrate cancel {name}")
+        return lines
+
+    def _silent_node(self, instance: Instance, error: Exception, strictly: bool) -> list[str]:
+        lines = []
+        runs = [run.id for run, record in self._own_runs() if self.collect and instance.id in record["hosts"]]
+        if strictly and (runs or not instance.launched_by):
+            holds = f"holds {', '.join(runs)}" if runs else "may hold runs"
+            lines.append(f"{instance.id} {holds}, and does not answer: {str(error).splitlines()[0]}")
+        if instance.loose_file:
+            lines.append(
+                f"{instance.id} holds files that are in no archive, such as {instance.loose_file}. "
+                "Copy them after `orchestrate up --no-setup`."
+            )
+        return lines

@@ -11,7 +11,7 @@ import shutil
 import time
 from typing import Any
 
-from . import cap, claims, deadline, network, proof, repair, throughput, volatile
+from . import cap, claims, deadline, loose_files, network, proof, repair, throughput, volatile
 from . import folder as folders
 from .containers import Container
 from .folder import NodeFolder
@@ -28,6 +28,7 @@ class HealthRequests:
     armed_deadline = staticmethod(deadline.armed_deadline)
     stay_until = staticmethod(deadline.stay_until)
     volatile_storage = staticmethod(volatile.volatile_storage)
+    first_loose_file = staticmethod(loose_files.first_loose_file)
     check_can_shape = staticmethod(cap.check_can_shape)
     leftovers = staticmethod(repair.leftovers)
     pour = staticmethod(throughput.pour)

@@ -70,6 +70,11 @@ def test_only_a_blank_disk_is_formatted(user, host):
     assert host.ssh("sh", "-c", "touch data/x; findmnt -no SOURCE -T data/x") == (0, f"{blank}\n")
     assert changes_in(user.pyinfra(line, [disks])) == 0
 
+    # An EC2 node comes back from a stop with its local disks blank.
+    assert host.ssh("sudo", "sh", "-c", f"umount /scratch && head -c 16M /dev/zero > {blank}")[0] == 0
+    user.pyinfra(line, [disks])
+    assert host.ssh("sh", "-c", "ls data/; findmnt -no SOURCE -T data/") == (0, f"{blank}\n")
+
 
 def test_a_v100_gets_its_driver_and_a_node_without_one_is_not_passed(user, host):
     """The GPU, apt-get and the driver are stand-ins."""

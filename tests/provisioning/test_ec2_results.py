@@ -102,11 +102,11 @@ def test_with_the_lifetime_over_on_a_detached_run_up_and_resume_go_on_from_the_l
     aws.assert_the_policy_allows()
 
 
-def test_attach_and_down_fetch_finished_runs_from_stopped_nodes_and_leave_none_running(ssh, aws):
+def test_attach_resume_and_down_fetch_finished_runs_from_stopped_nodes_and_leave_none_running(ssh, aws):
     ssh.type("up", "cluster.spot=true", *QUICKLY)
     job = ("--detach", "--", "sh", "-c", 'sleep 1; echo weights > "$RINGLAB_CHECKPOINT_DIR/model$RANK"')
     runs = []
-    for _ in range(2):
+    for _ in range(3):
         runs.append(ssh.run(*job)["id"])
         wait_until_ended(ssh)
     files = set_deadlines(ssh, -60)
@@ -118,12 +118,12 @@ def test_attach_and_down_fetch_finished_runs_from_stopped_nodes_and_leave_none_r
     aws.fail()
 
     assert ssh.ask("attach", runs[0])["status"] == "succeeded"
+    assert "succeeded, so there is nothing to go on with" in ssh.ask("resume", runs[1], status=2)["error"]
     assert len(aws.instances("stopped")) == 2
     assert all(0 < int(file.read_text()) - time.time() <= 900 for file in files)
     ssh.type("down", "--yes")
-    assert [path.read_text() for path in ssh.path.glob("log_archives/2*/nodes/*/checkpoints/model?")] == [
-        "weights\n"
-    ] * 4
+    models = ssh.path.glob("log_archives/2*/nodes/*/checkpoints/model?")
+    assert [path.read_text() for path in models] == ["weights\n"] * 6
     assert len(aws.instances("terminated")) == 2
     ending = [action for action in aws.changes() if action.startswith(("Cancel", "Terminate"))]
     assert ending == ["CancelSpotInstanceRequests", "TerminateInstances"] * 2
@@ -178,10 +178,18 @@ def test_nodes_of_the_first_release_are_made_to_stop_and_keep_the_runs_of_anothe
     set_deadlines(ssh, -60)
     aws.end_lifetime()
     error = ssh.ask("down", "--yes", "--no-collect", status=2)["error"]
-    assert f"Run {name} on i-" in error
+    assert f"Run {name} has not been collected" in error
     assert len(aws.instances("stopped")) == 2
 
 
-def test_a_run_is_refused_a_folder_that_a_stop_would_empty(ssh, aws):
+def test_results_may_not_be_where_a_stop_or_a_down_would_take_them(ssh, aws):
     ssh.type("up", "nodes=1", *QUICKLY)
     assert "emptied when the node stops" in ssh.refused("cluster.work_dir=/run/runs", "--", "true")
+    file = ssh.nodes[0].home / "model.pt"
+    try:
+        assert "NOT archived" in ssh.run("--", "sh", "-c", "echo weights > ~/model.pt")["said"]
+        assert f"198.18.1.1:{ssh.lab.root}/home/model.pt ." in ssh.ask("down", "--yes", status=2)["error"]
+        aws.end_lifetime()
+        assert "/model.pt" in ssh.ask("down", "--yes", status=2)["error"]
+    finally:
+        file.unlink(missing_ok=True)

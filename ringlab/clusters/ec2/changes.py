@@ -68,7 +68,8 @@ class Changes:
         steps += [f"wait for {instance.id} to run" for instance in self.kept if instance.state == "pending"]
         steps += [f"give {instance.id} a public address" for instance in self.kept if self.lacks_address(instance)]
         if self.rules_differ:
-            steps.append(f"allow your SSH logins from {', '.join(self.ssh_ranges)} only")
+            scope = "too" if self.rule_label else "only"
+            steps.append(f"allow your SSH logins from {', '.join(self.ssh_ranges)} {scope}")
         return steps + [f"let {name} live until {describe_moment(at)}" for name, at in self.later_deadlines.items()]
 
     @property

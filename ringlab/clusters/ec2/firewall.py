@@ -59,13 +59,14 @@ def find_group(account: Account, vpc_id: str) -> Resource | None:
 
 
 def rule_changes(group: Resource, ranges: list[str], label: str) -> list[Change]:
-    """Only SSH rules whose description is `label` are the caller's to revoke."""
+    """Only the owner, who has no `label`, revokes rules. The owner may depend on a guest's, from the same office."""
     rules = group.get("IpPermissions", [])
     ssh = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22}
     allowed = {r["CidrIp"]: r for rule in rules if ssh.items() <= rule.items() for r in rule.get("IpRanges", [])}
     described = {"Description": label} if label else {}
     added = [{"CidrIp": cidr, **described} for cidr in sorted(set(ranges) - allowed.keys())]
-    stale = [entry for cidr, entry in allowed.items() if cidr not in ranges and entry.get("Description", "") == label]
+    own = [] if label else [entry for entry in allowed.values() if not entry.get("Description")]
+    stale = [entry for entry in own if entry["CidrIp"] not in ranges]
     changes: list[Change] = [
         (f"{verb}_security_group_ingress", {**ssh, "IpRanges": entries})
         for verb, entries in (("authorize", added), ("revoke", stale))

@@ -12,6 +12,7 @@ GONE_STATES = ("shutting-down", "terminated")
 OWNER_TAG = "ringlab:owner"
 OWNER_HOST_TAG = "ringlab:owner-host"
 RUN_TAG_PREFIX = "ringlab:run:"
+LOOSE_FILE_TAG = "ringlab:loose-file"
 
 _POLL_SECONDS = 3.0
 _WAIT_SECONDS = 1200
@@ -45,6 +46,7 @@ class Instance:
     launched_by: str | None
     launched_from: str | None
     runs: dict[str, str]  # The id of each run whose files it holds, and the archive that they belong in.
+    loose_file: str | None  # One of the files that it held outside any run's folder when a run was last collected.
 
     @property
     def stopped(self) -> bool:
@@ -98,6 +100,7 @@ def _instance(described: Resource) -> Instance:
         launched_by=tags.get(OWNER_TAG),
         launched_from=tags.get(OWNER_HOST_TAG),
         runs={key.removeprefix(RUN_TAG_PREFIX): text for key, text in tags.items() if key.startswith(RUN_TAG_PREFIX)},
+        loose_file=tags.get(LOOSE_FILE_TAG),
     )
 
 

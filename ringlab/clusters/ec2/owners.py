@@ -6,7 +6,7 @@ import re
 import socket
 
 from ringlab.clusters.ec2.account import Account
-from ringlab.clusters.ec2.instances import OWNER_HOST_TAG, OWNER_TAG, RUN_TAG_PREFIX, Instance
+from ringlab.clusters.ec2.instances import LOOSE_FILE_TAG, OWNER_HOST_TAG, OWNER_TAG, RUN_TAG_PREFIX, Instance
 from ringlab.clusters.ec2.logins import key_name
 
 _TAG_LENGTH = 256
@@ -63,3 +63,10 @@ def tag_run(account: Account, ids: list[str], run_id: str, archive_dir: str) -> 
 
 def untag_run(account: Account, ids: list[str], run_id: str) -> None:
     account.call("delete_tags", Resources=ids, Tags=[{"Key": RUN_TAG_PREFIX + run_id}])
+
+
+def tag_loose_file(account: Account, instance_id: str, path: str | None) -> None:
+    if path:
+        account.tag([instance_id], {LOOSE_FILE_TAG: path[:_TAG_LENGTH]})
+    else:
+        account.call("delete_tags", Resources=[instance_id], Tags=[{"Key": LOOSE_FILE_TAG}])

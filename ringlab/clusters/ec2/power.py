@@ -2,12 +2,13 @@
 
 import contextlib
 import fcntl
+import shlex
 import threading
 import time
 from collections.abc import Callable
 from typing import IO, Any
 
-from ringlab.clusters.agent import Unreachable
+from ringlab.clusters.agent import Agent, Unreachable
 from ringlab.clusters.cluster import in_parallel
 from ringlab.clusters.ec2.account import Account
 from ringlab.clusters.ec2.advice import AwsError
@@ -94,11 +95,16 @@ class Logins:
     def wait_for(self, ids: list[str]) -> None:
         await_logins(self._config, [self._addresses[name] for name in ids if name in self._addresses], time.time())
 
-    def call(self, instance_id: str, request: str, **arguments: Any) -> Any:
+    def connect(self, instance_id: str) -> contextlib.closing[Agent]:
         if instance_id not in self._addresses:
             raise Unreachable("it is not running")
-        target = resolve_target(self._addresses[instance_id], self._config)
-        with contextlib.closing(ssh_agent(target, "python3")) as agent:
+        return contextlib.closing(ssh_agent(resolve_target(self._addresses[instance_id], self._config), "python3"))
+
+    def copy_command(self, instance_id: str, path: str) -> str:
+        return shlex.join(["scp", "-F", self._config, f"{self._addresses[instance_id]}:{path}", "."])
+
+    def call(self, instance_id: str, request: str, **arguments: Any) -> Any:
+        with self.connect(instance_id) as agent:
             return agent.call(request, **arguments)
 
 
