@@ -115,7 +115,7 @@ def _meant_key(key: str, value: Any, is_sweep: bool) -> str | None:
 
 def _could_be_ours(key: str, value: Any) -> bool:
     if isinstance(value, list):
-        return KEY_TYPES.get(key, list[str]) == list[str]
+        return bool(KEY_TYPES.get(key, list[str]) == list[str])
     if references := re.findall(r"(?<!\\)\$\{(\w[\w.]*\.\w+)\}", str(value)):
         return all(name in KEY_TYPES or name.startswith(_FREE_FORM) for name in references)
     if key in _OUR_VALUES:

@@ -18,7 +18,7 @@ from ringlab.studies.changes import digest
 
 def rebuild_code(run: RunFolder, source: Path, target: Path) -> list[str]:
     """Fill `target` with the files that the archive names, and return notes on those that have changed."""
-    kept, edited, changed = kept_sources(run), [], []
+    kept, edited, changed = kept_sources(run), list[str](), list[str]()
     for name, was in run.read_json("code.json").items():
         if os.path.isabs(name) or ".." in name.split("/"):
             raise Refusal(f"{run.path / 'code.json'} is damaged: it names {name!r}.")
