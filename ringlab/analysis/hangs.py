@@ -36,15 +36,21 @@ class _Stack:
     def place(self) -> str:
         own = next((frame for frame in self.frames if "/torch/" not in frame[0]), None)
         calls = [name for file, _, name in self.frames if "/torch/" in file and name != "wrapper"][-1:]
-        where = [f"{own[2]} at {own[0].rpartition('/code/')[2]}:{own[1]}"] if own else []
+        where = [f"{own[2]} at {own[0]}:{own[1]}"] if own else []
         return ", called by ".join([*(calls if self.waits else []), *where]) or "a place that is not known"
+
+
+def _in_project(file: str, cwd: str | None) -> str:
+    return file.removeprefix(f"{cwd}/") if cwd else file.rpartition("/code/")[2]
 
 
 def _read_stack(rank: RankFiles, event: dict[str, Any], last_attempt: bool) -> _Stack:
     text = read_bytes(rank.log, event["log_offset"], _DUMP_BYTES).decode(errors="replace").split("\n--- attempt ")[0]
     # Threads are listed from the newest to the main one. A traceback after them has commas where these have none.
     thread = re.split(r"\(most recent call first\):\n", text)[1:][-1:]
-    frames = [(file, int(line), name) for file, line, name in _FRAME.findall("".join(thread)) if _OURS not in file]
+    found = [frame for frame in _FRAME.findall("".join(thread)) if _OURS not in frame[0]]
+    # Each node has the code in a folder of its own.
+    frames = [(_in_project(file, event.get("cwd")), int(line), name) for file, line, name in found]
     return _Stack(rank, step_reached(rank, event, last_attempt), event["halted"], tuple(frames))
 
 

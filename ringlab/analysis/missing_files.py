@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from ringlab.analysis.exits import Exit
 from ringlab.archive.folder import Record, RunFolder
 from ringlab.archive.reading import read_config
 
@@ -20,12 +21,12 @@ _IN_ENVIRONMENT = re.compile(r"/bin/(activate|python[\d.]*|torchrun)$")
 _IN_PLACE = "code.in_place=true where the nodes see this folder"
 
 
-def advice_on_missing_file(run: RunFolder, record: Record, lines: Sequence[str]) -> list[str]:
+def advice_on_missing_file(run: RunFolder, record: Record, culprit: Exit) -> list[str]:
     listing, code = run.path / "left_out.txt", read_config(run).get("code") or {}
     if not listing.exists() or code.get("in_place"):
         return []
     left_out = listing.read_text(errors="replace").splitlines()
-    project = run.read_json("provenance.json")["code_dir"]
+    lines, project = culprit.lines, _at_home(culprit.event.get("cwd", "")) or "/"
     earlier = None if record["resume_of"] else _name_the_earlier_run(run, lines, project)
     setting = name_the_setting(lines, left_out, project, code.get("include") or [])
     return [advice for advice in (earlier, setting) if advice]
@@ -85,11 +86,16 @@ def _words(line: str) -> Iterator[str]:
 
 
 def _from_project(path: str, project: str) -> str | None:
-    """On a node, the project is at its own absolute path under the run's folder `work`."""
     if not path.startswith("/"):
         return os.path.normpath(path)
-    inside = re.fullmatch(r".*?-\d+/work(/.*)", path, re.DOTALL)
-    return os.path.relpath(inside[1], project) if inside else None
+    at_home = _at_home(path)
+    return at_home and os.path.relpath(at_home, project)
+
+
+def _at_home(path: str) -> str | None:
+    """On a node, the run's folder `work` stands for the controller's /."""
+    inside = re.fullmatch(r".*?-[0-9a-f]{6}-\d+/work(/.*)", path, re.DOTALL)
+    return inside[1] if inside else None
 
 
 def _holder(path: str, left_out: list[str]) -> str | None:

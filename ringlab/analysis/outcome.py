@@ -86,7 +86,7 @@ def decide_outcome(run: RunFolder, record: Record, ranks: list[RankFiles], event
             "exit", ending["node"], "a rank failed, and its files have not been collected", cause="unknown"
         )
     found = blame(record, culprit, exits, job_log, last)
-    return "failed", {**found, "advice": [*advice_on_missing_file(run, record, culprit.lines), *found["advice"]]}
+    return "failed", {**found, "advice": [*advice_on_missing_file(run, record, culprit), *found["advice"]]}
 
 
 def _waited_for(exits: list[Exit]) -> Exit | None:

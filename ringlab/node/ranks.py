@@ -198,7 +198,8 @@ class Ranks:
         self.exit_codes[rank] = code
         troubles: dict[str, object] = {}
         if code and not self.stopping:
-            troubles = {"oom": self._around.guard.evidence(pid), "full": full_places(self._around.folder)}
+            folder = self._around.folder
+            troubles = {"oom": self._around.guard.evidence(pid), "full": full_places(folder), "cwd": str(folder.code)}
         self._record(
             "rank_exited", rank=rank, code=code, stopped=self.stopping, log_end=self._log_bytes(rank), **troubles
         )
@@ -218,6 +219,8 @@ class Ranks:
 
     def note_saving(self, pids: set[int], grace_seconds: float) -> None:
         """Record both ends of each rank's stop, since the scheduler may kill us between them."""
+        if self.role.hears_warnings and grace_seconds < self._around.spec.grace_seconds:
+            return  # After a fault, our trainer does not try to save.
         ranks = self._ranks_of(pids)
         for rank in sorted(ranks - self._saving):
             self._record("rank_stopping", rank=rank, grace_seconds=grace_seconds)
@@ -238,9 +241,10 @@ class Ranks:
 
     def dump_stacks(self) -> None:
         """Have each rank write its stack to its log."""
+        cwd = str(self._around.folder.code)
         for pid, rank in self.running.items():
             states = {fields[0] for member in processes.tree(pid) if (fields := processes.stat(member))}
-            self._record("stack_asked", rank=rank, halted="T" in states, log_offset=self._log_bytes(rank))
+            self._record("stack_asked", rank=rank, halted="T" in states, log_offset=self._log_bytes(rank), cwd=cwd)
         processes.send_signal(_catchers(self.running, STACK_SIGNAL), STACK_SIGNAL)
 
 
