@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import shlex
 import sys
 
 from . import imports
@@ -102,18 +101,16 @@ def _torchrun_variables(
     spec: NodeSpec, role: RoleSpec, folder: NodeFolder, planned: dict[str, str], port: int
 ) -> dict[str, str]:
     """Return what makes any torchrun under this rank start the planned ranks."""
-    from .torchrun.setting import VARIABLE, Setting, python_command  # An agent is not sent the subpackages.
+    from .torchrun.setting import VARIABLE, Setting  # An agent is not sent the subpackages.
 
     def digest(*parts: object) -> str:
         return hashlib.sha256(repr((spec.link_secret, spec.attempt, role.name, *parts)).encode()).hexdigest()[:24]
 
-    runtime, stand_in = str(folder.runtime), folder.root / f"torchrun-worker-{role.name}"
-    if not stand_in.exists():
-        stand_in.write_text(f'#!/bin/sh\nexec {shlex.join(python_command(sys.executable, runtime, "takeover"))} "$@"\n')
-        stand_in.chmod(0o700)
-    setting = Setting(planned, runtime, str(stand_in), port, digest(), digest(spec.index))
+    programs = str(folder.root / f"programs-{role.name}")
+    setting = Setting(planned, str(folder.runtime), programs, port, digest(), digest(spec.index), spec.job is not None)
+    setting.write_programs(sys.executable)
     chosen = spec.env.get("PYTHON_EXEC") or os.environ.get("PYTHON_EXEC")
-    return {VARIABLE: setting.text(), "PYTHON_EXEC": chosen or str(stand_in)}
+    return {VARIABLE: setting.text(), "PYTHON_EXEC": chosen or setting.stand_in}
 
 
 def with_hook(variables: dict[str, str], folder: NodeFolder) -> dict[str, str]:

@@ -25,6 +25,12 @@ _LOADERS = (
 )
 # What building a package leaves among its sources, where git ignores it.
 _BUILT = (*machinery.EXTENSION_SUFFIXES, "/_version.py", "/version.py")
+# What comes before a project's name in each file that may declare it.
+_DECLARATIONS = {
+    "pyproject.toml": r"(?ms)^\[(?:project|tool\.poetry)\].*?^",
+    "setup.cfg": r"(?ms)^\[metadata\].*?^",
+    "setup.py": r"(?s)\bsetup\(.*?\b",
+}
 
 
 def _below(folder: str, path: str) -> str | None:
@@ -105,28 +111,32 @@ class _Relocating:
         return getattr(self._finder, name)
 
 
-def _other_checkouts(copy: str) -> list[str]:
+def _declared_name(copy: str) -> str | None:
+    """Return the name under which the project is installed."""
+    for file_name, pattern in _DECLARATIONS.items():
+        if os.path.isfile(path := os.path.join(copy, file_name)):
+            import re
+
+            with open(path, errors="replace") as file:
+                if match := re.search(pattern + r"""name[ \t]*=[ \t]*["']?([\w.-]+)""", file.read()):
+                    return match[1]
+    return None
+
+
+def _other_checkouts(name: str) -> list[str]:
     """Find the editable installs of this project in other folders. A node often has a checkout of its own."""
-    declared = ""
-    for name in ("pyproject.toml", "setup.cfg", "setup.py"):
-        if os.path.isfile(os.path.join(copy, name)):
-            with open(os.path.join(copy, name), errors="replace") as file:
-                declared += file.read() + "\n"
-    if not declared:
-        return []
+    import contextlib
     import glob
     import json
-    import re
     from urllib.parse import unquote, urlsplit
 
     checkouts = []
-    for name in set(re.findall(r"""(?m)(?:^|setup\()[ \t]*name[ \t]*=[ \t]*["']?([\w.-]+)""", declared)):
-        pattern = "".join(f"[{c.lower()}{c.upper()}]" if c.isalnum() else "[-_.]" for c in name)
-        for entry in sys.path:
-            for record in glob.glob(f"{glob.escape(entry)}/{pattern}-[0-9]*.dist-info/direct_url.json"):
-                with open(record, "rb") as stream:
-                    origin = json.load(stream)
-                if origin.get("dir_info", {}).get("editable"):
+    pattern = "".join(f"[{letter.lower()}{letter.upper()}]" if letter.isalnum() else "[-_.]" for letter in name)
+    for entry in sys.path:
+        for record in glob.glob(f"{glob.escape(entry)}/{pattern}-[0-9]*.dist-info/direct_url.json"):
+            with contextlib.suppress(OSError, ValueError, KeyError), open(record, "rb") as file:
+                origin = json.load(file)
+                if origin["dir_info"]["editable"]:
                     checkouts.append(unquote(urlsplit(origin["url"]).path))
     return checkouts
 
@@ -134,7 +144,9 @@ def _other_checkouts(copy: str) -> list[str]:
 def redirect(setting: str, pass_on: Callable[[], None]) -> None:
     """`pass_on` is called if the interpreters that this one starts will need the same."""
     copy, *projects = setting.split("\n")
-    redirection = _Redirection(copy, list(dict.fromkeys([*projects, *_other_checkouts(copy)])), pass_on)
+    if name := _declared_name(copy):
+        projects += [checkout for checkout in _other_checkouts(name) if checkout not in projects]
+    redirection = _Redirection(copy, projects, pass_on)
     for position, entry in enumerate(sys.path):
         if shipped := redirection.shipped(entry):
             sys.path[position] = shipped

@@ -25,11 +25,17 @@ DEPLOYED_PYTHON = f"{DEPLOYED_ENV}/bin/python"
 _MARKER = "/ringlab-marker"
 _ASK_SECONDS = 120
 # Runs in the job's interpreter. Importing torch takes seconds, so it reads the version file instead, except on
-# ROCm and XPU builds, where only torch can count the devices.
+# ROCm and XPU builds, where only torch can count the devices. It starts with -S, so that a sitecustomize module,
+# which may count on a rank's variables, runs only if it may be what puts torch on the path.
 _ASK_INTERPRETER = """
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
-import importlib.util, json, os
+import importlib.util, json, os, site
+sys.modules.update(sitecustomize=site, usercustomize=site)
+site.main()
+del sys.modules["sitecustomize"]
+if not importlib.util.find_spec("torch"):
+    site.execsitecustomize()
 facts = {"executable": sys.executable, "version": sys.version.split()[0], "torch": None, "build": "cpu"}
 facts["reads_pythonpath"] = "/ringlab-marker" in sys.path
 facts["numpy"] = importlib.util.find_spec("numpy") is not None
@@ -48,6 +54,7 @@ if spec and spec.origin:
         facts["gpus"] = [{"index": i, "name": module.get_device_name(i)} for i in range(module.device_count())]
 print("\\n" + json.dumps(facts))
 """
+_ASK_ARGUMENTS = ["-S", "-c", _ASK_INTERPRETER]
 
 
 @dataclass(frozen=True)
@@ -110,14 +117,14 @@ def _ask_interpreter(python: str, env: dict[str, str]) -> tuple[dict[str, Any] |
     found = os.path.abspath(found)
     inherited = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
     path = os.pathsep.join(filter(None, [_MARKER, inherited]))
-    result = run_tool([found, "-c", _ASK_INTERPRETER], timeout_seconds=_ASK_SECONDS, env={**env, "PYTHONPATH": path})
+    result = run_tool([found, *_ASK_ARGUMENTS], timeout_seconds=_ASK_SECONDS, env={**env, "PYTHONPATH": path})
     answer = _read_answer(result)
     return ({**answer, "command": found}, None) if answer else (None, f"did not run: {complaint(result)}")
 
 
 def _ask_image(container: Container) -> tuple[dict[str, Any] | None, str | None]:
     for python in container.pythons:
-        result = container.run(python, ["-c", _ASK_INTERPRETER], _ASK_SECONDS)
+        result = container.run(python, _ASK_ARGUMENTS, _ASK_SECONDS)
         if answer := _read_answer(result):
             return {**answer, "command": answer["executable"], "reads_pythonpath": True}, None
     return None, f"did not run in {container.image}: {complaint(result)}"

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from tests.support.waiting import wait_for
-
 WHERE = "import os, sys\nprint(os.environ['RANK'], os.environ['WORLD_SIZE'], os.getenv('MINE'), *sys.argv[1:])"
 
 
@@ -50,7 +48,7 @@ def test_the_lines_around_torchrun_run_once_on_each_node(local):
 
 def test_a_script_that_replaces_pythonpath_and_runs_torchrun_twice(local):
     local.add("one_world.py")
-    line = "torchrun --nnodes=1 --nproc-per-node=1 one_world.py"
+    line = "torchrun --nnodes=2 --node_rank=0 --master_addr=127.0.0.1 one_world.py"
     local.write("run.sh", f"export PYTHONPATH=.\n{line} a\npython -m torch.distributed.run one_world.py b\n")
     local.run("--", "sh", "run.sh")
     for rank, lines in enumerate(logs(local, 2)):
@@ -78,10 +76,16 @@ def test_a_shell_cannot_hide_that_the_world_failed(local, script, said):
     local.assert_archived("failed")
 
 
-def test_ranks_behind_torchrun_get_term_once_and_time_to_save(local):
-    local.write("run.sh", f"torchrun --nproc-per-node=2 {local.add('saver.py')} 0.5\necho went on\n")
-    run_id = local.run("nodes=1", "--detach", "--", "bash", "run.sh")["id"]
-    local.wait_for_ranks()
-    local.type("cancel", run_id)
-    wait_for(lambda: not local.processes())
-    assert logs(local, 2) == [["started", "saved after 1 TERM, child alive"]] * 2
+@pytest.mark.parametrize("cluster", ["ssh", pytest.param("slurm", marks=pytest.mark.xdist_group("slurm"))])
+def test_ranks_behind_torchrun_get_term_once_and_time_to_save(ssh, cluster, request):
+    slurm = request.getfixturevalue(cluster)
+    ssh.write("run.sh", f"torchrun --nproc-per-node=2 {ssh.add('saver.py')} 0.5\necho went on\n")
+    record = ssh.run("nodes=1", "--detach", "--", "bash", "run.sh")
+    ssh.wait_for_ranks()
+    if cluster == "slurm":
+        slurm("scancel", record["job"]["id"])  # This sends TERM to every process.
+        ssh.ask("attach", status=130)
+    else:
+        ssh.type("cancel", record["id"])
+    for lines in logs(ssh, 2):
+        assert [line.partition(",")[0] for line in lines] == ["started", "saved after 1 TERM"]

@@ -1,10 +1,13 @@
 """A forked rank behaves as `python script.py` does."""
 
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
+
+from tests.support.waiting import require
 
 SAME_AS_PYTHON = {
     "unclosed file": "import sys, torch\nfile = open('note.txt', 'w')\nfile.write('never closed')\nsys.exit(7)",
@@ -16,9 +19,10 @@ SAME_AS_PYTHON = {
         typing.List[Report]
         torch.utils.data.dataset.kept = report = Report()
     """,
-    "C's files and exit handlers": """
+    "C's files, exit handlers and destructors": """
         import torch
         import ctypes as c
+        c.CDLL("./goodbye.so")
         libc = c.CDLL(None)
         libc.fdopen.restype = libc.strdup.restype = c.c_void_p
         libc.fputs(b"never flushed", c.c_void_p(libc.fdopen(libc.dup(1), b"w")))
@@ -77,8 +81,30 @@ NEEDS_A_FRESH_PROCESS = {
         import torch
         print(logging.getLogger("torch._dynamo").level)
     """,
+    "variable set by a package on PYTHONPATH": """
+        import elsewhere, logging
+        import torch
+        print(logging.getLogger("torch._dynamo").level)
+    """,
+    "native thread": "import os, torch\nprint(len(os.listdir('/proc/self/task')) > 1)",
     "module named like one of torch's": "import torch\nimport gzip\nprint(gzip.__file__)",
 }
+LIBRARIES = {
+    "goodbye.so": '#include <stdio.h>\n__attribute__((destructor)) void bye(void) { puts("destructor ran"); }',
+    "thread.so": """
+        #include <pthread.h>
+        #include <unistd.h>
+        void *idle(void *nothing) { for (;;) pause(); }
+        __attribute__((constructor)) void start(void) { pthread_t thread; pthread_create(&thread, 0, idle, 0); }
+    """,
+}
+
+
+def build(project, library):
+    require(shutil.which("cc"), "a C compiler")
+    source = project.write("library.c", LIBRARIES[library])
+    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-o", project.path / library, source], check=True)
+    return project.path / library
 
 
 def tidy(text):
@@ -91,14 +117,23 @@ def test_same_as_python(project, case):
     project.write("settings.py", "import os\nos.environ['TORCH_LOGS'] = '+dynamo'")
     if "named like" in case:
         project.write("gzip.py", "")
+    variables = {}
+    if "destructors" in case:
+        build(project, "goodbye.so")
+    if "native" in case:
+        variables = {"LD_PRELOAD": str(build(project, "thread.so")), "OMP_NUM_THREADS": "1"}
+    if "PYTHONPATH" in case:
+        shutil.copy(project.path / "settings.py", project.home / "elsewhere.py")
+        variables = {"PYTHONPATH": str(project.home)}
     argv = ["script.py", "--lr", "0.1", "two words"]
-    process = project.spawn("nodes=1", "cluster.isolate=false", "--", *argv)
+    settings = [f"+env.{name}={value}" for name, value in variables.items()]
+    process = project.spawn("nodes=1", "cluster.isolate=false", *settings, "--", *argv)
     process.communicate()
     record = project.ask("status")
     plain = subprocess.run(
         [sys.executable, *argv],
         cwd=project.path,
-        env={**project.env, "PYTHONUNBUFFERED": "1"},
+        env={**project.env, **variables, "PYTHONUNBUFFERED": "1"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -140,12 +175,16 @@ def test_a_package_runs_with_dash_m(project):
     assert project.log(0) == "pkg.__main__ 5 ['-m', '--json']\n"
 
 
-def test_the_users_own_sitecustomize_still_runs(project):
-    project.write("site/sitecustomize.py", "import builtins\nbuiltins.customised = True")
-    project.run(
-        "nodes=1", "+env.PYTHONPATH=site", "--", "python", "-c", "import os; print(customised, os.getenv('PYTHONPATH'))"
+def test_the_users_own_sitecustomize_runs_in_each_rank_before_torch_and_nowhere_else(project):
+    calls = project.home / "calls"
+    (project.home / "sitecustomize.py").write_text(
+        f"import os, sys\nprint(os.getenv('RANK'), 'torch' in sys.modules, file=open({str(calls)!r}, 'a'), flush=True)"
     )
-    assert project.log(0) == "True site\n"
+    script = "import os\nprint(os.getenv('PYTHONPATH'))\nif not os.sep: import torch"
+    record = project.run("nodes=1", "nproc=2", f"+env.PYTHONPATH={project.home}", "--", "python", "-c", script)
+    assert "sitecustomize" in record["launcher_reason"]
+    assert sorted(calls.read_text().splitlines()) == ["0 False", "1 False"]
+    assert project.log(0) == f"{project.home}\n"
 
 
 def test_preloading_never_asks_for_a_gpu():

@@ -4,6 +4,7 @@ import pytest
 
 from ringlab.command.parse import parse_command
 from ringlab.command.torchrun import Torchrun
+from ringlab.command.variables import choose_variables
 from ringlab.errors import Refusal
 
 
@@ -23,6 +24,8 @@ from ringlab.errors import Refusal
         ("from package import early\nimport torch", "early.py, line 1"),
         ("import sys\nsys.path.insert(0, 'x')\nimport torch", "changes sys.path"),
         ("from dotenv import load_dotenv\nimport torch", "imports dotenv"),
+        ("import numpy, yaml, torch, installed", None),
+        ("import installed.part, torch", "imports installed before torch"),
         ("print('torch')", "does not import torch"),
         ("import torch(", "could not be parsed"),
     ],
@@ -63,6 +66,7 @@ def test_the_compiler_is_preloaded_only_for_training_that_does_not_tune_it(tmp_p
 
     assert preload("torch.optim.SGD") == ("torch", "torch._dynamo")
     assert preload("torch.ones(1)") == preload("os.environ['TORCHDYNAMO_VERBOSE'] = '1'; torch.optim") == ("torch",)
+    assert preload("import installed; torch.optim") == ("torch",)
 
 
 @pytest.mark.parametrize(
@@ -122,3 +126,41 @@ def test_torchrun_in_a_shell_script(tmp_path, script, asked):
     (tmp_path / "run.sh").write_text(script)
     (tmp_path / "inner.sh").write_text("python -m torch.distributed.run --nproc-per-node=2 train.py")
     assert parse_command(["bash", "run.sh"], tmp_path).torchrun == (asked and Torchrun(*asked))
+
+
+@pytest.mark.parametrize(
+    ("line", "fate"),
+    [
+        ("NCCL_DEBUG=INFO", "sent"),
+        ("NCCL_DEBUG_FILE=/tmp/nccl.%h", "sent"),
+        ("PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True", "sent"),
+        ("TORCHINDUCTOR_MAX_AUTOTUNE=1", "sent"),
+        ("CUBLAS_WORKSPACE_CONFIG=:4096:8", "sent"),
+        ("TOKENIZERS_PARALLELISM=false", "sent"),
+        ("WANDB_MODE=offline", "sent"),
+        ("PYTHONHASHSEED=0", "sent"),
+        ("PYTHONPATH=src", "sent"),
+        ("WANDB_API_KEY=abcdef", "private"),
+        ("MLFLOW_TRACKING_URI=https://me:Zx81kq0Pw7@tracker.invalid", "private"),
+        ("HTTPS_PROXY=http://proxy.invalid", "private"),
+        ("CUDA_VISIBLE_DEVICES=2,3", "local"),
+        ("NCCL_SOCKET_IFNAME=wlan0", "local"),
+        ("NCCL_NET=IB", "local"),
+        ("HF_HOME=/Users/me/hf", "local"),
+        ("PYTHONPATH=../elsewhere", "local"),
+        ("NCCL_VERSION=2.21", None),
+        ("TORCHELASTIC_RUN_ID=x", None),
+        ("PYTHONHOME=/opt/python", None),
+        ("EDITOR=vi", None),
+    ],
+)
+def test_which_variables_are_forwarded(tmp_path, line, fate):
+    name, _, value = line.partition("=")
+    chosen = choose_variables({name: value}, [], tmp_path)
+    assert [kind for kind, names in vars(chosen).items() if names] == ([fate] if fate else [])
+    assert chosen.sent == ({name: value} if fate == "sent" else {})
+
+
+def test_a_shell_reads_the_shipped_copy_of_its_script(tmp_path):
+    (tmp_path / "run.sh").touch()
+    assert parse_command(["bash", "-e", f"{tmp_path}/run.sh"], tmp_path).argv == ("bash", "-e", "./run.sh")

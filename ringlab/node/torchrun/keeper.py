@@ -29,6 +29,7 @@ from .setting import VARIABLE, Setting, read_setting
 
 # The shell is no rank, and a Python program that saw these would take itself for one.
 _OF_A_RANK = ("RANK", "LOCAL_RANK", "ROLE_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", "RINGLAB_PROBE")
+_WITNESS_SECONDS = 0.2
 
 
 class _Keeper:
@@ -36,6 +37,10 @@ class _Keeper:
         self._setting = setting
         self._stopping = False
         self._untold: list[subprocess.Popen[bytes]] = []  # The children that have not been sent TERM.
+        self._witness: subprocess.Popen[bytes] | None = None  # Its death shows that a scheduler sent TERM to all.
+        if setting.scheduled:
+            with contextlib.suppress(OSError):
+                self._witness = subprocess.Popen(["sleep", str(2**31 - 1)], preexec_fn=bind_to_parent)  # noqa: PLW1509
         self._wake, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         signal.set_wakeup_fd(self._waker.fileno())
@@ -44,13 +49,19 @@ class _Keeper:
 
     def _on_term(self, *_: object) -> None:
         self._stopping = True
-        while self._untold:
-            self._untold.pop().terminate()
+        for child in self._untold[::-1]:
+            self._terminate(child)
 
     def _terminate(self, child: subprocess.Popen[bytes]) -> None:
         if child in self._untold:
             self._untold.remove(child)
-            child.terminate()
+            if not self._all_were_told():  # A second TERM would interrupt the handler that the first has started.
+                child.terminate()
+
+    def _all_were_told(self) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return bool(self._witness and self._witness.wait(_WITNESS_SECONDS) == -signal.SIGTERM)
+        return False
 
     def _wait(self, peers: Sequence[socket.socket]) -> list[socket.socket]:
         """Sleep until a signal comes or a child ends, or return those that have something to say."""
@@ -67,7 +78,7 @@ class _Keeper:
             _end_with(127)
         self._untold.append(child)
         if self._stopping:
-            self._terminate(child)
+            child.terminate()
         return child
 
     def _start_script(self, order: dict[str, Any], files: list[int]) -> subprocess.Popen[bytes]:
@@ -161,6 +172,7 @@ class _Leader(_Keeper):
         planned = self._setting.planned
         return {
             **{name: value for name, value in os.environ.items() if name not in _OF_A_RANK},
+            "PATH": os.pathsep.join([self._setting.programs, os.environ.get("PATH", os.defpath)]),
             "NODE_RANK": planned["GROUP_RANK"],
             VARIABLE: self._setting.text(),
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 from dataclasses import asdict, dataclass
 
 VARIABLE = "RINGLAB_TORCHRUN"
@@ -19,11 +20,36 @@ def python_command(python: str, runtime: str, module: str) -> list[str]:
 class Setting:
     planned: dict[str, str]  # This rank's variables.
     runtime: str
-    stand_in: str  # The program in PYTHON_EXEC.
+    programs: str  # The folder that write_programs fills.
     meeting_port: int  # At MASTER_ADDR.
     token: str  # Known only to this attempt's ranks.
     node_token: str  # The same for this role's ranks on this node.
+    scheduled: bool  # Whether the run is a scheduler's job.
     keeper: str | None = None  # Its socket, where the command runs once on the node and not once for each rank.
+
+    @property
+    def stand_in(self) -> str:
+        """The program in PYTHON_EXEC."""
+        return os.path.join(self.programs, "torchrun-worker")
+
+    def write_programs(self, python: str) -> None:
+        """Write the two that reach us where a shell has replaced PYTHONPATH, and the start-up hook with it."""
+        if os.path.isdir(self.programs):
+            return
+        os.mkdir(self.programs)
+        entry = shlex.quote(self.programs + os.pathsep)
+        scripts = {
+            self.stand_in: f'exec {shlex.join(python_command(python, self.runtime, "takeover"))} "$@"',
+            os.path.join(self.programs, "torchrun"): (
+                f"ours={entry}\n"
+                'while [ "${PATH#*"$ours"}" != "$PATH" ]; do PATH=${PATH%%"$ours"*}${PATH#*"$ours"}; done\n'
+                f'PYTHONPATH={shlex.quote(self.runtime)}${{PYTHONPATH:+:$PYTHONPATH}} exec torchrun "$@"'
+            ),
+        }
+        for path, script in scripts.items():
+            with open(path, "w") as file:
+                file.write(f"#!/bin/sh\n{script}\n")
+            os.chmod(path, 0o700)
 
     def number(self, name: str) -> int:
         return int(self.planned[name])
@@ -35,6 +61,7 @@ class Setting:
         """Return the variables of this rank's script, given those that torchrun had."""
         own = {name: value for name, value in variables.items() if name != VARIABLE and value != self.stand_in}
         path = [entry for entry in own.get("PYTHONPATH", self.runtime).split(os.pathsep) if entry != self.runtime]
+        own["PATH"] = own.get("PATH", os.defpath).replace(self.programs + os.pathsep, "")
         return {**own, **self.planned, "PYTHONPATH": os.pathsep.join([self.runtime, *path])}
 
 

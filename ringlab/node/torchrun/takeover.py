@@ -1,7 +1,7 @@
 """Runs in torchrun's place: it starts the script as the planned ranks, and ends as torchrun would.
 
-The start-up hook calls it. Where a shell has replaced PYTHONPATH, and the hook with it, the real torchrun runs and
-starts `main` as its workers, by way of PYTHON_EXEC.
+The start-up hook calls it. Where the hook is not loaded, as in `PYTHONPATH=. python -m torch.distributed.run`, the
+real torchrun runs and starts `main` as its workers, by way of PYTHON_EXEC.
 """
 
 from __future__ import annotations
