@@ -134,11 +134,12 @@ class Removal:
             return
         check_owner(self.account, self.instances)
         if obstacles := self._obstacles(strictly):
+            billed = "Their disks" if all(instance.stopped for instance in self.instances) else "They"
             lines = [
                 f"nodes of cluster {self.account.cluster_name} in {self.account.region} "
                 f"(owner: {_owners(self.instances)}) may hold results, so none was removed.",
                 *obstacles,
-                "They are STILL BILLED. To remove them all the same, and lose what cannot be collected, add --force.",
+                f"{billed} are STILL BILLED. To go ahead, and lose what cannot be collected, add --force.",
             ]
             raise Refusal("\n".join(lines))
 
