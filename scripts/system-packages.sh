@@ -21,6 +21,8 @@ if [ "$1" = test ] || [ "$1" = bench ]; then
     need sudo command -v sudo
 fi
 if [ "$1" = test ]; then
+    need gcc command -v cc
+    need libc6-dev test -e /usr/include/stdio.h
     need git command -v git
     need git-lfs git lfs version
     need debootstrap command -v debootstrap

@@ -22,6 +22,7 @@ REPLY_SECONDS = 20.0
 _GREETING_SECONDS = 60.0
 _NUDGE_SECONDS = 0.1
 _MAX_CHATTER_BYTES = 1 << 20
+_SAID_LINES = 15  # Of a shell's or an interpreter's error.
 _PACKING = threading.Lock()
 
 # The same text on every node, and valid in sh, csh and fish. The interpreter's path comes on standard input;
@@ -33,10 +34,12 @@ START_SCRIPT = (
     'echo "found no Python: tried $p and python3"'
 )
 # Before that, in a login shell: one more line from standard input loads modules and activates an environment. If it
-# fails the agent still starts, so that preflight can say why and a run can still be cancelled.
+# fails the agent still starts, so that preflight can say why and a run can still be cancelled. If it calls
+# `exit`, the trap passes on what it said.
 _LOAD_SCRIPT = (
-    'exec 2>&1; read -r s; e=$(mktemp); eval "$s" </dev/null >"$e" 2>&1 '
-    f'|| export {SETUP_ERROR_VARIABLE}="$(grep . "$e" | head -n 6) "; rm -f "$e"; '
+    'exec 2>&1 3>&1; read -r s; e=$(mktemp); said() { grep . "$e" >&3; rm -f "$e"; }; trap said EXIT; '
+    f'eval "$s" </dev/null >"$e" 2>&1 || export {SETUP_ERROR_VARIABLE}="$(grep . "$e" | tail -n {_SAID_LINES}) "; '
+    'trap - EXIT; exec 3>&-; rm -f "$e"; '
 )
 
 
@@ -106,8 +109,12 @@ class Agent:
                 heard += piece
                 if GREETING in heard:
                     return
-        said = heard.decode(errors="replace").strip().rpartition("\n")[2][:300] or "the node said nothing"
-        raise Unreachable(f"cannot start Python: {said}.\nName the interpreter with cluster.python=PATH.")
+        lines = heard.decode(errors="replace").replace("\r", "^M").strip().splitlines()[-_SAID_LINES:]
+        said = "\n".join(line[:300] for line in lines) or "the node said nothing"
+        raise Unreachable(
+            f"cannot start Python: {said}\n"
+            "Check the node's shell start-up files and environment, or name the interpreter with cluster.python=PATH."
+        )
 
     def call(
         self,
