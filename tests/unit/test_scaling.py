@@ -73,6 +73,12 @@ def test_a_script_is_known_by_the_files_that_it_leads_to():
     assert {*sources, *others} - used == {"unrelated.py", "out.json"}
 
 
+def test_a_hydra_script_is_known_by_its_config_folder():
+    sources = {"train.py": (b'@hydra.main(config_path="conf", config_name="config")', 0)}
+    names = {"train.py", "conf/config.yaml", "conf/model/big.yaml"}
+    assert files_used(["python", "train.py"], [*names, ".github/workflows/ci.yml"], sources) == names
+
+
 def test_a_record_that_lacks_a_field_is_skipped(tmp_path):
     run = generate(tmp_path, "nodes=1", 1)
     run.write({name: value for name, value in run.read().items() if name != "launcher"})
