@@ -1,10 +1,12 @@
 """Puts together the code of an archived run again: its scripts from the archive, and the rest from the project."""
 
 import dataclasses
+import hashlib
 import os
 from pathlib import Path
 
 from ringlab.archive.folder import RunFolder
+from ringlab.archive.git import git
 from ringlab.archive.reading import ran_in_place
 from ringlab.archive.sources import kept_sources
 from ringlab.control.shipping import snapshot_for
@@ -15,27 +17,50 @@ from ringlab.plan import Plan
 from ringlab.report.summary import some
 from ringlab.studies.changes import digest
 
+_NO_INPUT = (".md", ".rst", ".log", ".out", ".err", ".ipynb")  # Such files change between runs, and no job reads them.
 
-def rebuild_code(run: RunFolder, source: Path, target: Path) -> list[str]:
+
+def rebuild_code(run: RunFolder, source: Path, target: Path, mix_code: bool) -> list[str]:
     """Fill `target` with the files that the archive names, and return notes on those that have changed."""
-    kept, edited, changed = kept_sources(run), list[str](), list[str]()
+    kept, restored, changed, gone = kept_sources(run), [], [], []
     for name, was in run.read_json("code.json").items():
         if os.path.isabs(name) or ".." in name.split("/"):
             raise Refusal(f"{run.path / 'code.json'} is damaged: it names {name!r}.")
-        path = safe_path(target, name)
-        if name in kept:
-            path.write_bytes(kept[name][0])
-            path.chmod(kept[name][1])
-        elif (source / name).is_file():
+        path, now = safe_path(target, name), digest(source / name)
+        if original := kept.get(name) or (_committed(run, source, name, was) if now != was else None):
+            path.write_bytes(original[0])
+            path.chmod(original[1])
+        elif now:
             path.symlink_to(source / name)  # A link to a file is shipped as that file.
-        if digest(source / name) != was:
-            (edited if name in kept else changed).append(name)
-    notes = []
-    if edited:
-        notes.append(f"The archive's copies are used of {some(edited)}, which have changed since.")
-    if changed:
-        notes.append(f"These have CHANGED or gone since that run, and the archive has no copy: {some(changed)}.")
+        if now != was:
+            (restored if original else changed if now else gone).append(name)
+    notes = mixed_notes(run, [name for name in changed if not name.endswith(_NO_INPUT)], mix_code)
+    if restored:
+        notes.append(f"These have changed since, and are used as that run had them: {some(restored)}.")
+    if gone:
+        notes.append(f"These have GONE since that run, and the archive has no copy: {some(gone)}.")
     return notes
+
+
+def mixed_notes(run: RunFolder, changed: list[str], mix_code: bool) -> list[str]:
+    """Refuse to call a run a repeat if it would read other files, unless the user has asked for them."""
+    if changed and not mix_code:
+        raise Refusal(
+            f"these have changed since {run.id}, and the archive has no copy: {some(changed)}.\n"
+            "Undo that, or use them as they are now with --mix-code."
+        )
+    return [f"These have CHANGED since that run, and are used as they are now: {some(changed)}."] if changed else []
+
+
+def _committed(run: RunFolder, source: Path, name: str, sha256: str) -> tuple[bytes, int] | None:
+    """Return the content and mode of a file in the run's commit, if that is what the run was given."""
+    state = run.read_json("provenance.json")["git"]
+    if not (state and state["commit"] and source.is_dir()):
+        return None
+    text = git(source, "cat-file", "blob", f"{state['commit']}:./{name}")
+    if text is None or hashlib.sha256(os.fsencode(text)).hexdigest() != sha256:
+        return None
+    return os.fsencode(text), 0o755 if os.access(source / name, os.X_OK) else 0o644
 
 
 def complete_code(plan: Plan, run: RunFolder, source: Path, includes_anew: bool) -> Plan:

@@ -14,7 +14,7 @@ from ringlab.control.snapshot import is_script
 from ringlab.errors import Refusal
 from ringlab.plan import Plan, make_plan
 from ringlab.report.summary import reference, some
-from ringlab.studies.archived_code import complete_code, rebuild_code
+from ringlab.studies.archived_code import complete_code, mixed_notes, rebuild_code
 from ringlab.studies.changes import changed_code, changed_inputs, folders_of
 from ringlab.studies.refitting import Refit, fitted_keys, reopen
 from ringlab.studies.resuming import resuming
@@ -39,7 +39,7 @@ def compose_again(
 
 @contextlib.contextmanager
 def plan_again(
-    run: RunFolder, overrides: Sequence[str], command: Sequence[str], resumes: bool = False
+    run: RunFolder, overrides: Sequence[str], command: Sequence[str], resumes: bool = False, mix_code: bool = False
 ) -> Iterator[Plan]:
     """A run that `resumes` takes the code as it is now, since that may have been mended."""
     composed, refit = compose_again(run, overrides, command, resumes)
@@ -50,12 +50,13 @@ def plan_again(
         elif composed.settings.code.in_place or (resumes and _came_from_project(run, source)):
             plan = _with_projects_code(run, composed, resumes)
         else:
-            plan = _with_archived_code(run, composed, Path(scratch).resolve())
+            plan = _with_archived_code(run, composed, Path(scratch).resolve(), mix_code or resumes)
         plan = refit.applied_to(plan)
         if resumes:
             yield resuming(plan, run)
         else:
-            notes = [f"{file} has CHANGED since that run." for file in changed_inputs(run, workdir, composed.settings)]
+            named_anew = any(key in composed.overridden for key in ("data.file", "infer.weights"))
+            notes = mixed_notes(run, changed_inputs(run, workdir, composed.settings), mix_code or named_anew)
             yield dataclasses.replace(plan, rerun_of=run.id).noting(f"This repeats {run.id}.", *notes)
 
 
@@ -82,9 +83,9 @@ def _with_projects_code(run: RunFolder, composed: Composed, resumes: bool) -> Pl
     return plan.noting(f"These have changed since, and are used as they are now: {some(edited)}.") if edited else plan
 
 
-def _with_archived_code(run: RunFolder, composed: Composed, code_dir: Path) -> Plan:
+def _with_archived_code(run: RunFolder, composed: Composed, code_dir: Path, mix_code: bool) -> Plan:
     workdir, source = folders_of(run)
-    notes = rebuild_code(run, source, code_dir)
+    notes = rebuild_code(run, source, code_dir, mix_code)
     plan = make_plan(composed, workdir, code_dir=code_dir).noting(*notes)
     # A resume of a rerun still has the code of the run that was repeated.
     plan = dataclasses.replace(plan, rerun_of=run.read().get("rerun_of"))

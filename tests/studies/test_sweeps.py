@@ -6,6 +6,7 @@ import os
 import signal
 from pathlib import Path
 
+from tests.runs.test_archive import commit_all
 from tests.support.waiting import wait_for
 
 # Logs each start, and fails or lingers as its variable says.
@@ -75,18 +76,24 @@ def test_the_nodes_of_a_later_cell_are_checked_before_the_first_starts(ssh):
 
 
 def test_rerun_uses_the_archives_config_and_scripts(project):
-    project.write("main.py", "import os, lib\nprint(lib.WORD, open('input.txt').read(), os.environ['TEXT'])")
+    project.write(
+        "main.py", "import os, lib\nprint(lib.WORD, *open('input.txt'), *open('train.yaml'), os.environ['TEXT'])"
+    )
     project.write("lib.py", "WORD = 'old'")
     project.write("keys.py", "API_KEY = 'hunter22'")
+    project.write("train.yaml", "committed")
+    commit_all(project)
     project.write("input.txt", "first")
     first = project.run("bw=1Gbit", "+env.TEXT=\\${HOME}", "--", project.path / "main.py")
     (project.path / "main.py").unlink()
     project.write("lib.py", "WORD = 'new'")
     project.write("input.txt", "second")
-    again = project.ask("rerun", first["id"], "nodes=3")
+    project.write("train.yaml", "edited")
+    assert "the archive has no copy: input.txt." in project.ask("rerun", status=2)["error"]
+    again = project.ask("rerun", first["id"], "nodes=3", "--mix-code")
     assert (again["rerun_of"], again["nodes"], again["bandwidth"]["requested_bps"]) == (first["id"], 3, 10**9)
-    assert project.log(0) == "old second ${HOME}\n"
-    assert "the archive has no copy: input.txt." in " ".join(again["notes"])
+    assert project.log(0) == "old second committed ${HOME}\n"
+    assert "are used as they are now: input.txt." in " ".join(again["notes"])
     assert b"hunter22" not in gzip.decompress((project.archive / "sources.tar.gz").read_bytes())
 
 
