@@ -70,9 +70,10 @@ def test_a_torchrun_that_no_text_shows_joins_the_world_too(local):
     ],
 )
 def test_a_shell_cannot_hide_that_the_world_failed(local, script, said):
-    local.write("fail.py", "import os, sys\nsys.exit(os.environ['RANK'] == '3')")
+    local.write("fail.py", "import os, sys, time\ntime.sleep(0.3)\nsys.exit(os.environ['RANK'] == '3')")
     record = local.run("--", "sh", "-c", script, status=1)
     assert said in json.dumps(record["failure"])
+    assert not any("went on" in log.read_text() for log in local.archive.glob("nodes/*/rank*.log"))
     local.assert_archived("failed")
 
 

@@ -224,6 +224,8 @@ class _Leader(_Keeper):
                     status = status if channel.receive(peer)[0] else 1
         if script.returncode and torchrun in watched and not self._stopping:
             _end_with(script.returncode)
+        while status and not self._stopping:  # A rank has failed, and the supervisor is about to stop the run.
+            self._wait([])
         channel.send(torchrun, {"status": int(bool(status or script.returncode))})
 
 

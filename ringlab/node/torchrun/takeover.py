@@ -96,7 +96,10 @@ def _order_from_keepers(setting: Setting, name: str, launch: Launch, python: str
         "limits": [[limit, *resource.getrlimit(limit)] for limit in limits],
     }
     channel.send(keeper, order, [0, 1, 2])
-    return int(channel.receive(keeper)[0].get("status", 1))
+    status = int(channel.receive(keeper)[0].get("status", 1))
+    if not status:  # As after torchrun's exit barrier, the shell's next line can count on what every rank has written.
+        meet(setting, f"{_name(launch)}, which has finished there")
+    return status
 
 
 def _name(launch: Launch) -> str:
