@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 
 import pytest
 from hypothesis import given, settings
@@ -26,7 +27,10 @@ TWO_NODES = {
 
 
 @pytest.fixture
-def plan(tmp_path):
+def plan(tmp_path, monkeypatch):
+    for name in os.environ.keys() - {"PATH", "HOME"}:  # A remote plan has notes on our variables.
+        monkeypatch.delenv(name)
+
     def plan(*typed, save=lambda text: text.encode(), base=TWO_NODES, **changes):
         (tmp_path / "old.json").write_bytes(save(json.dumps({**base, **changes}, indent=2)))
         return Request(tmp_path, [], tmp_path / "old.json").plan(typed)[1]
