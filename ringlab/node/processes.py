@@ -49,8 +49,8 @@ def take_name(name: str) -> None:
 def raise_open_files_limit() -> None:
     """Go from the usual 1,024 to the hard limit. A loader's tensors and a rank's peers each take a descriptor."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (_MOST_OPEN_FILES, _MOST_OPEN_FILES_ON_MACOS):
-        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    for most in (_MOST_OPEN_FILES, _MOST_OPEN_FILES_ON_MACOS):
+        wanted = most if hard == resource.RLIM_INFINITY else min(most, hard)
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
             return

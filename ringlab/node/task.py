@@ -14,7 +14,7 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from . import network, processes, repair
 from .errors import NodeError
@@ -100,19 +100,19 @@ class _Meeting:
                 # Another role on node 0 itself must still be reached from elsewhere.
                 interface = network.addresses().get(source, interface) if source == address else interface
                 if problem := self._detour(interface, [address] if source != address else []):
-                    self._refuse(problem)
+                    raise self._refusal(problem)
                 self._post(found := {"link_address": address, "address": source, "interface": interface})
                 return {**leader["shared"], **found}
-        self._refuse(f"cannot reach node 0 at {', '.join(leader['addresses']) or 'all'}: {why}")
+        raise self._refusal(f"cannot reach node 0 at {', '.join(leader['addresses']) or 'all'}: {why}")
 
     def _detour(self, interface: str, peers: list[str]) -> str | None:
         job = self._job
         matters = self._spec.rate_bps is not None or job.interface or job.subnet
         return network.detour(interface, peers, job.interface, job.subnet) if matters and peers else None
 
-    def _refuse(self, problem: str) -> NoReturn:
+    def _refusal(self, problem: str) -> _Stop:
         self._post({"problem": problem})
-        raise _Stop(Ending("setup", self._spec.index, message=problem))
+        return _Stop(Ending("setup", self._spec.index, message=problem))
 
     @property
     def attempt(self) -> int:

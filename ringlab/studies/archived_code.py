@@ -22,7 +22,10 @@ _NO_INPUT = (".md", ".rst", ".log", ".out", ".err", ".ipynb")  # Such files chan
 
 def rebuild_code(run: RunFolder, source: Path, target: Path, mix_code: bool) -> list[str]:
     """Fill `target` with the files that the archive names, and return notes on those that have changed."""
-    kept, restored, changed, gone = kept_sources(run), [], [], []
+    kept = kept_sources(run)
+    restored: list[str] = []
+    changed: list[str] = []
+    gone: list[str] = []
     for name, was in run.read_json("code.json").items():
         if os.path.isabs(name) or ".." in name.split("/"):
             raise Refusal(f"{run.path / 'code.json'} is damaged: it names {name!r}.")
@@ -32,8 +35,14 @@ def rebuild_code(run: RunFolder, source: Path, target: Path, mix_code: bool) -> 
             path.chmod(original[1])
         elif now:
             path.symlink_to(source / name)  # A link to a file is shipped as that file.
-        if now != was:
-            (restored if original else changed if now else gone).append(name)
+        if now == was:
+            continue
+        if original:
+            restored.append(name)
+        elif now:
+            changed.append(name)
+        else:
+            gone.append(name)
     notes = mixed_notes(run, [name for name in changed if not name.endswith(_NO_INPUT)], mix_code)
     if restored:
         notes.append(f"These have changed since, and are used as that run had them: {some(restored)}.")
