@@ -1,11 +1,17 @@
 """Local NVMe as scratch space, with ~/data on it. Only a disk that is provably blank is ever formatted."""
 
+import shlex
+from io import StringIO
+
 from pyinfra.api import operation
+from pyinfra.operations import files
 
 from ringlab.infra import apt
 from ringlab.infra.disks import LIST_DISKS, Disk, candidate_disks
 from ringlab.infra.host import Commands, as_root, ask, fail, holds, login_name, may_change_system, script, warn
 from ringlab.infra.inventory import described
+from ringlab.node import scratch_copy
+from ringlab.node.deadline import DEADLINE_FILE, SCRATCH_PROGRAM
 
 LABEL = "ringlab-scratch"
 ARRAY = "/dev/md/ringlab"
@@ -17,6 +23,7 @@ mkdir -p "$2"
 grep -q "^LABEL=$1 " /etc/fstab || printf '\\nLABEL=%s %s ext4 defaults,noatime,nofail 0 0\\n' "$1" "$2" >> /etc/fstab
 mount -o noatime "$3" "$2"; chown "$4": "$2"
 """
+PUT_BACK = 'tar --extract --preserve-permissions --skip-old-files --delay-directory-restore -f "$1" -C "$2"; rm "$1"'
 
 setup = described().plan.setup
 
@@ -69,14 +76,34 @@ def scratch() -> Commands:
         yield script(MOUNT, LABEL, place, device, login_name())
 
 
+def mounted_at() -> str | None:
+    """An image may have mounted the disks itself, as the Deep Learning ones do."""
+    return next((disk.mounted_at for disk in disks() if disk.mounted_at), None)
+
+
 @operation()
 def data_on_scratch() -> Commands:
-    """An image may have mounted the disks itself, as the Deep Learning ones do."""
-    place = next((disk.mounted_at for disk in disks() if disk.mounted_at), None)
+    place = mounted_at()
     if place and described().plan.data.root == "~/data" and holds('[ -w "$1" ] && [ ! -e ~/data ]', place):
         yield script('mkdir -p "$1/data"; [ -L ~/data ] || ln -s "$1/data" ~/data', place)
+
+
+@operation()
+def kept_across_stops() -> Commands:
+    """Give a node with a lifetime the program that saves its scratch disk, and put back what that has saved."""
+    place, home = mounted_at(), ask("echo ~")
+    if not (place and home and holds('[ -e "$1" ]', DEADLINE_FILE)):
+        return
+    command = shlex.join(["python3", "-I", f"{SCRATCH_PROGRAM}.py", place, home])
+    yield from files.put._inner(scratch_copy.__file__, f"{SCRATCH_PROGRAM}.py", mode="644")
+    yield from files.put._inner(StringIO(f'#!/bin/sh\nexec {command} "$@"\n'), SCRATCH_PROGRAM, mode="755")
+    if holds('[ -e "$1" ]', copy := f"{home}/{scratch_copy.COPY_NAME}"):
+        yield script(PUT_BACK, copy, place)
+    if holds('[ -e "$1" ]', lost := f"{home}/{scratch_copy.LOST_NAME}"):
+        warn(f"Some files in {place} were LOST at a stop, since the root disk or the time ran out. {lost} names them.")
 
 
 if may_change_system() and setup.scratch:
     scratch(name="Scratch disk", **as_root())
     data_on_scratch(name="~/data on the scratch disk")
+    kept_across_stops(name="Scratch files kept across a stop", **as_root())

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import time
 
 from .errors import NodeError
 from .tools import complaint, read_text, run_tool
 
 DEADLINE_FILE = "/var/lib/ringlab/deadline"
 TIMER = "ringlab-lifetime"
+SCRATCH_PROGRAM = "/var/lib/ringlab/scratch"  # The deploys put scratch_copy.py behind it.
 
 
 def read_deadline() -> int | None:
@@ -29,6 +31,14 @@ def stay_until(unix_seconds: int) -> None:
     """Move the deadline, if there is one and it is earlier."""
     if (read_deadline() or unix_seconds) < unix_seconds:
         set_deadline(unix_seconds)
+
+
+def stop_after_saving_scratch() -> bool:
+    """Have the timer stop this node now, if the scratch disk holds files. A stop from outside would not save them."""
+    if not os.path.exists(SCRATCH_PROGRAM) or run_tool([SCRATCH_PROGRAM, "count"]).stdout.strip() == "0":
+        return False
+    set_deadline(int(time.time()))
+    return True
 
 
 def set_deadline(unix_seconds: int) -> None:

@@ -27,6 +27,7 @@ class HealthRequests:
     clock = staticmethod(time.time)
     armed_deadline = staticmethod(deadline.armed_deadline)
     stay_until = staticmethod(deadline.stay_until)
+    stop_after_saving_scratch = staticmethod(deadline.stop_after_saving_scratch)
     volatile_storage = staticmethod(volatile.volatile_storage)
     first_loose_file = staticmethod(loose_files.first_loose_file)
     check_can_shape = staticmethod(cap.check_can_shape)

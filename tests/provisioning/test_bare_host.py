@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from ringlab.node.deadline import DEADLINE_FILE, SCRATCH_PROGRAM
 from ringlab.node.tools import find_tool
 from tests.support.bare_host import BareHost
 from tests.support.lab import run
@@ -63,6 +64,9 @@ def test_only_a_blank_disk_is_formatted(user, host):
     shutil.rmtree(host.home / "data", ignore_errors=True)
     line, disks = "-y inventories/ssh.py deploys/scratch.py", f"setup.scratch_disks={raw},{formatted},{blank}"
 
+    lifetime = f"mkdir -p /var/lib/ringlab; echo 9999999999 > {DEADLINE_FILE}"
+    assert host.ssh("sudo", "sh", "-c", lifetime)[0] == 0
+
     said = user.pyinfra(line, [disks])
     assert f"{raw} holds data, so it is left alone" in said
     assert raw_image.read_bytes() == before
@@ -70,9 +74,17 @@ def test_only_a_blank_disk_is_formatted(user, host):
     assert host.ssh("sh", "-c", "touch data/x; findmnt -no SOURCE -T data/x") == (0, f"{blank}\n")
     assert changes_in(user.pyinfra(line, [disks])) == 0
 
+    assert host.ssh(SCRATCH_PROGRAM, "count") == (0, "0\n")
+    write = "mkdir -m 750 /scratch/out; cd /scratch/out; echo weights > 1.pt; touch -d @1000 1.pt; ln -s 1.pt latest.pt"
+    describe = "cd /scratch; stat -c '%n %U %a %Y' out out/1.pt; cat out/latest.pt; ls ~"
+    written = host.ssh("sh", "-ec", f"{write}; {describe}")
+
     # An EC2 node comes back from a stop with its local disks blank.
-    assert host.ssh("sudo", "sh", "-c", f"umount /scratch && head -c 16M /dev/zero > {blank}")[0] == 0
+    stop = f"{SCRATCH_PROGRAM} save && umount /scratch && head -c 16M /dev/zero > {blank}"
+    assert host.ssh("sudo", "sh", "-c", stop)[0] == 0
     user.pyinfra(line, [disks])
+    assert host.ssh("sudo", "rm", DEADLINE_FILE)[0] == 0
+    assert host.ssh("sh", "-ec", describe) == (0, written[1])
     assert host.ssh("sh", "-c", "ls data/; findmnt -no SOURCE -T data/") == (0, f"{blank}\n")
 
 

@@ -131,14 +131,23 @@ def test_attach_resume_and_down_fetch_finished_runs_from_stopped_nodes_and_leave
 
 
 def test_nodes_at_their_deadline_stay_up_until_an_attached_command_has_the_files(ssh, aws):
-    ssh.type("up", "nodes=1", *QUICKLY)
-    ssh.run("--detach", "--", "sleep", "1")
+    """Node 1 has files on its scratch disk, so it is left to its own timer, which saves them."""
+    ssh.type("up", *QUICKLY)
+    hosts = ssh.run("--detach", "--", "sleep", "1")["hosts"]
     wait_until_ended(ssh)
-    file = set_deadlines(ssh, 40)[0]
+    plain, with_scratch, _ = set_deadlines(ssh, 40)
+    program = with_scratch.with_name("scratch")
+    program.write_text("#!/bin/sh\necho 3\n")
+    program.chmod(0o755)
     soon = [{"Key": DEADLINE_TAG, "Value": write_time(time.time() + 40)}]
     aws.call("create_tags", Resources=list(aws.running()), Tags=soon)
-    assert ssh.ask("attach")["status"] == "succeeded"
-    assert (int(file.read_text()) > time.time() + 600, aws.running()) == (True, {})
+    try:
+        assert ssh.ask("attach")["status"] == "succeeded"
+    finally:
+        program.unlink()
+    assert int(plain.read_text()) > time.time() + 600
+    assert int(with_scratch.read_text()) <= time.time()
+    assert list(aws.running()) == [hosts[1]]
 
 
 def test_a_colleague_can_neither_remove_the_nodes_nor_lock_their_owner_out(ssh, aws, tmp_path):

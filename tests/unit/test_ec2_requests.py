@@ -16,6 +16,7 @@ from ringlab.clusters.ec2.logins import state_folder
 from ringlab.clusters.ec2.placement import Image, Subnet
 from ringlab.config.compose import compose
 from ringlab.errors import Refusal
+from ringlab.node.deadline import DEADLINE_FILE, SCRATCH_PROGRAM
 from ringlab.plan import make_plan
 from tests.support.waiting import require
 
@@ -95,8 +96,16 @@ def test_a_launch_that_got_no_answer_is_asked_for_again_in_the_same_words(accoun
     assert asked[0]["ClientToken"] != asked[1]["ClientToken"]
 
 
-@pytest.mark.parametrize(("seconds_left", "calls"), [(3600, []), (-1, ["poweroff"])])
-def test_a_node_powers_off_once_its_deadline_has_passed(tmp_path, seconds_left, calls):
+@pytest.mark.parametrize(
+    ("seconds_left", "scratch_program", "calls"),
+    [
+        (3600, "echo $1", []),
+        (-1, None, ["poweroff"]),
+        (-1, "echo $1; false", ["save", "poweroff"]),
+        (-1, f"echo 9999999999 > {DEADLINE_FILE}", []),
+    ],
+)
+def test_a_node_powers_off_once_its_deadline_has_passed(tmp_path, seconds_left, scratch_program, calls):
     """The user data runs over empty system folders, with stand-ins for systemctl and poweroff."""
     unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
     require(subprocess.run([*unshare, "true"], check=False).returncode == 0, "a mount namespace")
@@ -104,6 +113,8 @@ def test_a_node_powers_off_once_its_deadline_has_passed(tmp_path, seconds_left, 
         (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@"\n')
         (tmp_path / name).chmod(0o755)
     boot = 'for d in /etc /usr/local /var/lib; do mount -t tmpfs none $d; done; sh -c "$0"; '
+    if scratch_program:
+        boot += f"echo '#!/bin/sh\n{scratch_program}' > {SCRATCH_PROGRAM}; chmod +x {SCRATCH_PROGRAM}; "
     boot += "$(sed -n 's/^ExecStart=//p' /etc/systemd/system/*.service)"
     argv = [*unshare, "sh", "-ec", boot, user_data(time.time() + seconds_left)]
     said = subprocess.check_output(argv, env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, text=True).splitlines()

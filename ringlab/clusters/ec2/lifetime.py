@@ -7,7 +7,7 @@ The tag is a copy for the controller to read, and is changed only after the node
 import contextlib
 import datetime
 
-from ringlab.node.deadline import DEADLINE_FILE, TIMER
+from ringlab.node.deadline import DEADLINE_FILE, SCRATCH_PROGRAM, TIMER
 
 LAUNCHED_TAG = "ringlab:launched"
 RENEWED_TAG = "ringlab:renewed"  # When `up` last gave it a new lifetime.
@@ -39,6 +39,9 @@ echo {int(deadline)} > {DEADLINE_FILE}
 cat > /usr/local/sbin/{TIMER} <<'END'
 #!/bin/sh
 # A deadline that cannot be read counts as passed.
+[ "$(date +%s)" -lt "$(cat {DEADLINE_FILE})" ] && exit
+[ ! -x {SCRATCH_PROGRAM} ] || timeout 30m {SCRATCH_PROGRAM} save
+# `up` may have given it more time meanwhile.
 [ "$(date +%s)" -lt "$(cat {DEADLINE_FILE})" ] || poweroff
 END
 chmod 755 /usr/local/sbin/{TIMER}

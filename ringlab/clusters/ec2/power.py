@@ -208,9 +208,17 @@ class Awake:
     def _stop_again(self) -> None:
         awake = [instance for instance in self._ours(self._instances()) if not instance.stopped]
         # One that was stopped by hand still has time to live, so a run may have been started on it since.
-        if ids := [instance.id for instance in awake if instance.expired or not self._is_busy(instance)]:
+        done = [instance for instance in awake if instance.expired or not self._is_busy(instance)]
+        if saving := [instance.id for instance in done if self._stops_after_saving(instance)]:
+            self._say(f"{', '.join(saving)} will copy the scratch disk to the root disk, and then stop.")
+        if ids := [instance.id for instance in done if instance.id not in saving]:
             self._account.call("stop_instances", InstanceIds=ids)
             self._say(f"Stopped {', '.join(ids)}. Their disks are billed until `orchestrate down`.")
+
+    def _stops_after_saving(self, instance: Instance) -> bool:
+        with contextlib.suppress(RinglabError):
+            return bool(Logins(self._account, self._cluster).call(instance.id, "stop_after_saving_scratch"))
+        return False
 
     def _is_busy(self, instance: Instance) -> bool:
         with contextlib.suppress(RinglabError):
