@@ -16,7 +16,7 @@ from ringlab.jobs.allocation import Allocation, current_allocation, login_site
 from ringlab.jobs.request import JobPlan, Needs, job_gpus, plan_job, time_limit
 from ringlab.jobs.script import render_script
 from ringlab.places import ClusterPlan, ContainerPlan, on_controller, plan_cluster, plan_container
-from ringlab.roles import PAYLOADS, Role, fewest_nodes, plan_roles, torchrun_notes
+from ringlab.roles import PAYLOADS, Role, fewest_nodes, plan_roles, torchrun_notes, torchrun_restarts
 from ringlab.safeguards import Checkpoints, Rehearsal, Resources, plan_checkpoints, plan_rehearsal, plan_resources
 from ringlab.workloads import AllReduce, Replay, Training, plan_allreduce, plan_replay, plan_training, training_data
 
@@ -141,6 +141,8 @@ def make_plan(
     roles: tuple[Role, ...] = (Role("default", PAYLOADS["train"], tuple(range(nodes)), settings.nproc, main=True),)
     roles = plan_roles(settings, nodes, settings.payload, code_dir or workdir) if runs else roles
     main = next(role for role in roles if role.main)
+    if not settings.retries and "retries" not in composed.given:
+        settings.retries = torchrun_restarts(main)
     payload, serves = main.payload, any(role.payload == "serve" for role in roles)
     training = plan_training(settings, workdir, payload == "infer") if payload in ("train", "infer") else None
     data = _plan_data(
@@ -166,7 +168,7 @@ def make_plan(
     notes: list[str] = []
     if runs:
         notes += [*_notes(composed, payload, replay), *_place_notes(composed, cluster, job, workdir)]
-        notes += [*torchrun_notes(roles), *forwarding.notes]
+        notes += [*torchrun_notes(roles, settings.retries), *forwarding.notes]
     return Plan(
         name=name,
         cluster=cluster,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ringlab.command.parse import Command, parse_command
+from ringlab.config.checks import MAX_RETRIES
 from ringlab.config.schema import RoleSettings, Settings
 from ringlab.errors import Refusal
 
@@ -64,7 +65,11 @@ def plan_roles(settings: Settings, nodes: int, payload: str | None, code_dir: Pa
     return tuple(roles)
 
 
-def torchrun_notes(roles: tuple[Role, ...]) -> list[str]:
+def torchrun_restarts(role: Role) -> int:
+    return min(role.command.torchrun.restarts, MAX_RETRIES) if role.command.torchrun else 0
+
+
+def torchrun_notes(roles: tuple[Role, ...], retries: int) -> list[str]:
     notes = []
     for role in roles:
         if asked := role.command.torchrun:
@@ -72,6 +77,8 @@ def torchrun_notes(roles: tuple[Role, ...]) -> list[str]:
                 notes.append(f"nproc={role.nproc} replaces torchrun's --nproc-per-node={asked.nproc}.")
             if asked.nodes not in (None, len(role.nodes)):
                 notes.append(f"nodes={len(role.nodes)} replaces torchrun's --nnodes={asked.nodes}.")
+            if asked.restarts:
+                notes.append(f"retries={retries} replaces torchrun's --max-restarts={asked.restarts}.")
     return notes
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ringlab.command.shell_text import replaces_python_path, shell_text
 from ringlab.command.torchrun import Torchrun, checked_launch, find_torchrun
 from ringlab.command.warm_start import Verdict, judge_module, judge_source
 from ringlab.errors import Refusal, suggest
@@ -28,6 +29,7 @@ class Command:
     preload: tuple[str, ...] = ()
     spawn_reason: str | None = None  # Why its ranks cannot be forked.
     torchrun: Torchrun | None = None
+    replaces_python_path: bool = False
 
     @property
     def shown(self) -> list[str]:
@@ -49,7 +51,8 @@ def parse_command(argv: Sequence[str], workdir: Path) -> Command:
 def _torchrun_command(launcher: str, arguments: Sequence[str], whole: Command, workdir: Path) -> Command:
     """Return the command that torchrun would start, or else the `whole`, whose torchrun is taken over on the node."""
     launch = checked_launch(launcher, arguments)
-    asked = Torchrun(launch.count("nproc-per-node"), launch.count("nnodes"), once_per_node=False)
+    restarts = launch.count("max-restarts") or 0
+    asked = Torchrun(launch.count("nproc-per-node"), launch.count("nnodes"), once_per_node=False, restarts=restarts)
     words = [*launch.program, *launch.arguments]
     inner = _python_command(words, whole.interpreter, workdir) if launch.is_python else parse_command(words, workdir)
     # A torchrun that is named by its path brings its own interpreter.
@@ -73,8 +76,16 @@ def _other_command(argv: Sequence[str], workdir: Path) -> Command:
         first = os.path.join(".", file)
     elif first in ("sh", "bash", "zsh"):
         argv = _with_shipped_script(argv, workdir)
-    reason, torchrun = "the command is not Python", find_torchrun(argv, workdir)
-    return Command((first, *argv[1:]), False, Path(first).stem, file=file, spawn_reason=reason, torchrun=torchrun)
+    text = shell_text(argv, workdir)
+    return Command(
+        argv=(first, *argv[1:]),
+        is_python=False,
+        name=Path(first).stem,
+        file=file,
+        spawn_reason="the command is not Python",
+        torchrun=find_torchrun(text),
+        replaces_python_path=replaces_python_path(text),
+    )
 
 
 def _with_shipped_script(argv: Sequence[str], workdir: Path) -> list[str]:

@@ -1,27 +1,20 @@
-"""Finds torchrun in a command, and in the shell scripts that it names. Nothing is executed.
+"""Finds torchrun in a command, and in the shell scripts that it names.
 
 A torchrun that is not found here still joins the planned world. But then the command runs once for each rank.
 """
 
 import contextlib
-import os
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from ringlab.errors import Refusal
 from ringlab.node.errors import NodeError
 from ringlab.node.torchrun.options import Launch, read_launch
 
-_MAX_SCRIPTS = 20
-_MAX_SCRIPT_BYTES = 1 << 20
 _LAUNCHER = re.compile(r"(?<![\w.-])(?:-m)?(torchrun|torch\.distributed\.(?:run|launch))(?![\w./-])[\"'}]*(.*)")
-_ONLY_TALK = re.compile(r"(?:^|[;&|])\s*(?:echo|printf)\s(?:\"[^\"]*\"|'[^']*'|[^;&|\n])*", re.MULTILINE)
-_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|(?<!\S)#.*""")
 _ASSIGNMENT = re.compile(r"^\s*(?:export\s+)?(\w+)=[\"']?(?:\$\{\w+:?-)?(\d+)\}?[\"']?\s*$", re.MULTILINE)
-_SHEBANG = re.compile(rb"#!.*\b(ba|da|z|k)?sh\b")
 
 
 @dataclass(frozen=True)
@@ -31,6 +24,7 @@ class Torchrun:
     nproc: int | None
     nodes: int | None
     once_per_node: bool  # Whether the command is left to reach torchrun by itself, and is no rank.
+    restarts: int = 0
 
 
 def checked_launch(launcher: str, arguments: Sequence[str]) -> Launch:
@@ -40,8 +34,7 @@ def checked_launch(launcher: str, arguments: Sequence[str]) -> Launch:
         raise Refusal(str(error)) from error
 
 
-def find_torchrun(argv: Sequence[str], workdir: Path) -> Torchrun | None:
-    text = _with_scripts(argv, workdir)
+def find_torchrun(text: str) -> Torchrun | None:
     calls = _LAUNCHER.findall(text)
     if not calls:
         return None
@@ -53,38 +46,8 @@ def find_torchrun(argv: Sequence[str], workdir: Path) -> Torchrun | None:
         nproc=max((launch.count("nproc-per-node") or 0 for launch in launches), default=0) or None,
         nodes=max((launch.count("nnodes") or 0 for launch in launches), default=0) or None,
         once_per_node=not _acts_as_a_rank(text, launches),
+        restarts=max((launch.count("max-restarts") or 0 for launch in launches), default=0),
     )
-
-
-def _with_scripts(argv: Sequence[str], workdir: Path) -> str:
-    """Return the command's text, and that of each shell script that it leads to."""
-    texts, seen = [(_plain(" ".join(argv)), workdir)], set[str]()
-    for text, folder in texts:
-        words = re.findall(r"[\w./+@-]+", re.sub(r"\$\w+", " ", text))
-        names = ["Makefile", *words] if "make" in words else words
-        # In "$HERE/train.sh", the variable is most often the script's folder.
-        paths = [base / part for name in names for base in (workdir, folder) for part in (name, name.lstrip("/"))]
-        paths += [workdir / word for word in argv if "\n" not in word]
-        for path in dict.fromkeys(paths):
-            if len(seen) < _MAX_SCRIPTS and os.path.realpath(path) not in seen and (script := _read_script(path)):
-                seen.add(os.path.realpath(path))
-                texts.append((_plain(script), path.parent))
-    return "\n".join(text for text, _ in texts)
-
-
-def _read_script(path: Path) -> str | None:
-    with contextlib.suppress(OSError, ValueError):
-        if path.is_file() and path.stat().st_size <= _MAX_SCRIPT_BYTES and path.suffix != ".py":
-            content = path.read_bytes()
-            named = path.suffix in (".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".pbs") or path.name == "Makefile"
-            return content.decode(errors="replace") if named or _SHEBANG.match(content) else None
-    return None
-
-
-def _plain(script: str) -> str:
-    """Join continued lines, and drop comments and messages."""
-    joined = re.sub(r"\\\r?\n", " ", _COMMENT.sub(lambda match: match[1] or "", script))
-    return _ONLY_TALK.sub("", joined)
 
 
 def _with_numbers(line: str, text: str) -> str:

@@ -18,13 +18,14 @@ from ringlab.node.layouts import LAYOUTS
 
 MAX_NODES = 1024
 MAX_LOCAL_RANKS = 512
+MAX_RETRIES = 100
 MIN_PEER_TIMEOUT_SECONDS = 3
 
 _RANGES: dict[str, tuple[float, float]] = {
     "nodes": (1, MAX_NODES),
     "cluster.nodes": (1, MAX_NODES),
     "nproc": (1, 256),
-    "retries": (0, 100),
+    "retries": (0, MAX_RETRIES),
     "resources.cpus": (1, 4096),
     "resources.gpus": (1, 256),
     "slurm.gpus": (0, 256),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shutil
 import sys
 
 from . import imports
@@ -11,6 +12,7 @@ from .folder import NodeFolder
 from .link import Board
 from .processes import OWNER_VARIABLE, owner_mark
 from .spec import NodeSpec, RoleSpec
+from .wrappers import write_wrapper
 
 _NAME_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")  # As under a git hook.
 
@@ -117,3 +119,14 @@ def with_hook(variables: dict[str, str], folder: NodeFolder) -> dict[str, str]:
     """Have Python load our start-up hook, which takes itself off the path again."""
     path = [str(folder.runtime), *([variables["PYTHONPATH"]] if "PYTHONPATH" in variables else [])]
     return {**variables, "PYTHONPATH": os.pathsep.join(path)}
+
+
+def with_wrapped_python(variables: dict[str, str], role: RoleSpec, folder: NodeFolder) -> dict[str, str]:
+    """Have `python` load the hook also after `PYTHONPATH=src`."""
+    wrappers, path = folder.root / f"pythons-{role.name}", variables.get("PATH", os.defpath)
+    if not wrappers.exists():
+        wrappers.mkdir()
+        for name in ("python", "python3"):
+            if shutil.which(name, path=path):
+                write_wrapper(str(wrappers), name, str(folder.runtime))
+    return {**variables, "PATH": os.pathsep.join([str(wrappers), path])}

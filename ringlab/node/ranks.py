@@ -14,7 +14,7 @@ from typing import Any
 
 from . import processes
 from .adaptations import SHIELD_VARIABLE, STORE_VARIABLE
-from .environment import import_variables, rank_variables, role_variables, with_hook
+from .environment import import_variables, rank_variables, role_variables, with_hook, with_wrapped_python
 from .folder import NodeFolder, full_places
 from .journal import Journal, append_line
 from .link import Board
@@ -156,6 +156,8 @@ class Ranks:
     def _spawn(self, order: dict[str, Any]) -> None:
         spec, folder, rank = self._around.spec, self._around.folder, order["rank"]
         variables = {**import_variables(spec, self.role, folder), **order["env"]}
+        if self.role.wraps_python:
+            variables = with_wrapped_python(variables, self.role, folder)
         try:
             with open(order["log"], "ab") as log:
                 pid = start_child(

@@ -38,6 +38,7 @@ class RoleSpec:
     checkpoint_dir: str
     service: bool = False  # Whether the run is over without it.
     hears_warnings: bool = False  # Whether USR1 makes it save its work, and does not kill it.
+    wraps_python: bool = False  # Whether its shell takes the start-up hook off PYTHONPATH.
 
     @property
     def ranks(self) -> range:

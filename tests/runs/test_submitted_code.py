@@ -65,6 +65,14 @@ def test_an_absolute_path_into_the_project(project, way, state):
     assert project.log(0) == f"{state} built\n{state}\n"
 
 
+@pytest.mark.parametrize("line", ['PYTHONPATH="$1/src" python', 'export PYTHONPATH="$1/src"; exec python3'])
+def test_a_shell_that_replaces_pythonpath(project, line):
+    lay_out(project)
+    project.write("run.sh", f'{line} main.py "$1"')
+    project.run("nodes=1", "--", "sh", "run.sh", project.path)
+    assert project.log(0) == "submitted built\nsubmitted\n"
+
+
 def test_git_does_not_answer_for_a_repository_in_the_home_folder(project):
     subprocess.run(["git", "init", "--quiet"], cwd=project.home, check=True)
     project.run("nodes=1", "--", "git", "rev-parse", "--show-toplevel", status=1)

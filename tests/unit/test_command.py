@@ -5,7 +5,9 @@ import pytest
 from ringlab.command.parse import parse_command
 from ringlab.command.torchrun import Torchrun
 from ringlab.command.variables import choose_variables
+from ringlab.config.compose import compose
 from ringlab.errors import Refusal
+from ringlab.plan import make_plan
 
 
 @pytest.mark.parametrize(
@@ -126,6 +128,34 @@ def test_torchrun_in_a_shell_script(tmp_path, script, asked):
     (tmp_path / "run.sh").write_text(script)
     (tmp_path / "inner.sh").write_text("python -m torch.distributed.run --nproc-per-node=2 train.py")
     assert parse_command(["bash", "run.sh"], tmp_path).torchrun == (asked and Torchrun(*asked))
+
+
+@pytest.mark.parametrize(
+    ("settings", "line", "retries"),
+    [
+        ([], "torchrun --max-restarts=3 train.py", 3),
+        ([], "env A=1 torchrun --max_restarts 1000 train.py", 100),
+        (["retries=0"], "torchrun --max-restarts=3 train.py", 0),
+        (["retries=1"], "torchrun train.py", 1),
+    ],
+)
+def test_torchruns_restarts_are_the_default_for_retries(tmp_path, settings, line, retries):
+    (tmp_path / "train.py").write_text("import torch")
+    assert make_plan(compose(settings, tmp_path, line.split()), tmp_path).retries == retries
+
+
+@pytest.mark.parametrize(
+    ("script", "replaces"),
+    [
+        ("PYTHONPATH=. python train.py", True),
+        ("unset PYTHONPATH", True),
+        ('export PYTHONPATH="src:${PYTHONPATH}"', False),
+        ("# PYTHONPATH=src\npython train.py", False),
+    ],
+)
+def test_a_shell_script_that_replaces_pythonpath(tmp_path, script, replaces):
+    (tmp_path / "run.sh").write_text(script)
+    assert parse_command(["bash", "run.sh"], tmp_path).replaces_python_path == replaces
 
 
 @pytest.mark.parametrize(

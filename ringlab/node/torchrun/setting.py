@@ -7,6 +7,8 @@ import os
 import shlex
 from dataclasses import asdict, dataclass
 
+from ..wrappers import write_program, write_wrapper
+
 VARIABLE = "RINGLAB_TORCHRUN"
 
 
@@ -37,19 +39,8 @@ class Setting:
         if os.path.isdir(self.programs):
             return
         os.mkdir(self.programs)
-        entry = shlex.quote(self.programs + os.pathsep)
-        scripts = {
-            self.stand_in: f'exec {shlex.join(python_command(python, self.runtime, "takeover"))} "$@"',
-            os.path.join(self.programs, "torchrun"): (
-                f"ours={entry}\n"
-                'while [ "${PATH#*"$ours"}" != "$PATH" ]; do PATH=${PATH%%"$ours"*}${PATH#*"$ours"}; done\n'
-                f'PYTHONPATH={shlex.quote(self.runtime)}${{PYTHONPATH:+:$PYTHONPATH}} exec torchrun "$@"'
-            ),
-        }
-        for path, script in scripts.items():
-            with open(path, "w") as file:
-                file.write(f"#!/bin/sh\n{script}\n")
-            os.chmod(path, 0o700)
+        write_program(self.stand_in, f'exec {shlex.join(python_command(python, self.runtime, "takeover"))} "$@"')
+        write_wrapper(self.programs, "torchrun", self.runtime)
 
     def number(self, name: str) -> int:
         return int(self.planned[name])
