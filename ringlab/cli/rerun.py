@@ -13,7 +13,7 @@ _USAGE = "orchestrate rerun [RUN] [KEY=VALUE...] [OPTION...] [-- COMMAND...]"
 def main(arguments: list[str], output: Output) -> int:
     parser = Parser("rerun", __doc__, _USAGE, "Overrides apply on top. Left out, RUN is the latest run.")
     parser.add_argument("words", nargs="*", help="a run's folder, its id or a unique part of it")
-    parser.add_argument("--mix-code", action="store_true", help="use files that have changed and are not archived")
+    parser.add_argument("--mix-code", action="store_true", help="go on although unarchived files have changed or gone")
     parser.add_argument("--dry-run", action="store_true", help="show the plan, and connect to nothing")
     parser.add_argument("--detach", action="store_true", help="start the run and return")
     ours, command = split_command(arguments)

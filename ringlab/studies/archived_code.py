@@ -5,6 +5,7 @@ import hashlib
 import os
 from pathlib import Path
 
+from ringlab.analysis.inputs import files_used
 from ringlab.archive.folder import RunFolder
 from ringlab.archive.git import git
 from ringlab.archive.reading import ran_in_place
@@ -15,14 +16,14 @@ from ringlab.errors import Refusal
 from ringlab.node.transfer import safe_path
 from ringlab.plan import Plan
 from ringlab.report.summary import some
-from ringlab.studies.changes import digest
+from ringlab.studies.changes import digest, project_files
 
 _NO_INPUT = (".md", ".rst", ".log", ".out", ".err", ".ipynb")  # Such files change between runs, and no job reads them.
 
 
 def rebuild_code(run: RunFolder, source: Path, target: Path, mix_code: bool) -> list[str]:
     """Fill `target` with the files that the archive names, and return notes on those that have changed."""
-    kept = kept_sources(run)
+    kept, own = kept_sources(run), project_files(run)
     restored: list[str] = []
     changed: list[str] = []
     gone: list[str] = []
@@ -41,14 +42,30 @@ def rebuild_code(run: RunFolder, source: Path, target: Path, mix_code: bool) -> 
             restored.append(name)
         elif now:
             changed.append(name)
-        else:
+        elif name in own:
             gone.append(name)
-    notes = mixed_notes(run, [name for name in changed if not name.endswith(_NO_INPUT)], mix_code)
+    notes = mixed_notes(run, _inputs(changed), mix_code)
+    # Away from the project every other file is missing, so only those that the scripts name count.
+    if not mix_code and (missed := _inputs(gone if source.is_dir() else _named(run, gone, kept))):
+        raise Refusal(
+            f"these have gone since {run.id}, and the archive has no copy: {some(missed)}.\n"
+            f"Put them back in {source}, or run without them with --mix-code."
+        )
     if restored:
         notes.append(f"These have changed since, and are used as that run had them: {some(restored)}.")
     if gone:
         notes.append(f"These have GONE since that run, and the archive has no copy: {some(gone)}.")
     return notes
+
+
+def _inputs(names: list[str]) -> list[str]:
+    return [name for name in names if not name.endswith(_NO_INPUT)]
+
+
+def _named(run: RunFolder, names: list[str], kept: dict[str, tuple[bytes, int]]) -> list[str]:
+    command = [word for role in run.read()["roles"] for word in role["command"]]
+    used = files_used(command, [*kept, *names], kept)
+    return [name for name in names if name in used]
 
 
 def mixed_notes(run: RunFolder, changed: list[str], mix_code: bool) -> list[str]:

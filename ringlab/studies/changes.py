@@ -39,19 +39,23 @@ def _has_script(run: RunFolder, folder: Path) -> bool:
     return any(digest(folder / name) == digests[name] for name in words.intersection(digests) or digests)
 
 
-def changed_code(run: RunFolder, source: Path, read: Digest = digest) -> list[str]:
-    """List the project's files that have changed or gone. Our payloads belong to the release, and do not count."""
+def project_files(run: RunFolder) -> dict[str, str]:
+    """Return the checksums of the project's files. Our payloads belong to the release, and do not count."""
     config, roles = read_config(run), run.read()["roles"]
     own = [role for role in roles if config.get("roles", {}).get(role["name"], {}).get("command")]
     if not (config["command"] or own):
-        return []
+        return {}
     has_payload = len(own) + bool(config["command"]) < len(roles)
-    return [
-        name
+    return {
+        name: was
         for name, was in run.read_json("code.json").items()
         if not (has_payload and (name.startswith("payloads/") or name in (TEXT, WEIGHTS)))
-        and read(source / name) != was
-    ]
+    }
+
+
+def changed_code(run: RunFolder, source: Path, read: Digest = digest) -> list[str]:
+    """List the project's files that have changed or gone."""
+    return [name for name, was in project_files(run).items() if read(source / name) != was]
 
 
 def changed_inputs(run: RunFolder, workdir: Path, settings: Settings | None = None, read: Digest = digest) -> list[str]:

@@ -41,7 +41,23 @@ def test_a_run_with_included_data_is_repeated_and_resumed(gpt):
     gpt.type("resume", first)
     assert gpt.log(0) == "new 2 set later.bin train.bin\n"
     shutil.rmtree(gpt.path / "data")
-    assert "data, in code.include, matches nothing" in gpt.ask("rerun", status=2)["error"]
+    assert "the archive has no copy: data/later.bin, data/train.bin." in gpt.ask("rerun", status=2)["error"]
+    assert "data, in code.include, matches nothing" in gpt.ask("rerun", "--mix-code", status=2)["error"]
+
+
+def test_away_from_the_project_a_rerun_misses_only_the_files_that_its_scripts_name(project):
+    project.write("main.py", "import os\nprint(os.path.exists('meta.pkl'))")
+    project.write("meta.pkl", "")
+    project.write("LICENSE", "")
+    project.run("nodes=1", "--", "main.py")
+    elsewhere = project.path.with_name("elsewhere")
+    elsewhere.mkdir()
+    shutil.move(project.path / "log_archives", elsewhere / "log_archives")
+    shutil.rmtree(project.path)
+    project.path = elsewhere
+    assert "the archive has no copy: meta.pkl." in project.ask("rerun", status=2)["error"]
+    project.type("rerun", "--mix-code")
+    assert project.log(0) == "False\n"
 
 
 def test_a_run_in_place_is_repeated_and_resumed_there(gpt):
