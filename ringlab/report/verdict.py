@@ -7,6 +7,7 @@ from ringlab.archive.folder import Record, RunFolder
 from ringlab.archive.reading import ran_in_place
 from ringlab.archive.state import has_state
 from ringlab.config.units import describe_duration, describe_size
+from ringlab.errors import Refusal
 from ringlab.node.results import ABOVE, HOME, WORKDIR
 from ringlab.report.summary import measurement_rows, queue_words, reference, short_path, some, table
 from ringlab.report.terminal import Terminal
@@ -86,7 +87,7 @@ def next_commands(run: RunFolder, record: Record) -> dict[str, str]:
     change = (
         f" resources.memory={describe_size(limit * 3 // 2)}" if limit and failure.get("cause") == "host_oom" else ""
     )
-    if not (has_state(run) or ran_in_place(run)):
+    if not _can_resume(run):
         return commands | ({"Again": f"orchestrate rerun {name}{change}"} if failure else {})
     commands["Resume"] = f"orchestrate resume {name}{change}"
     if len(samples := failure.get("samples", [])) == 1:
@@ -94,6 +95,13 @@ def next_commands(run: RunFolder, record: Record) -> dict[str, str]:
         commands["Skip it"] = f"orchestrate resume {name} infer.skip={skipped}"
         commands["Only it"] = f"orchestrate rerun {name} infer.start={samples[0]} infer.samples={samples[0] + 1}"
     return commands
+
+
+def _can_resume(run: RunFolder) -> bool:
+    try:
+        return has_state(run) or ran_in_place(run)
+    except Refusal:  # A damaged config rules out a resume, but not the verdict.
+        return False
 
 
 def explanation_lines(terminal: Terminal, run: RunFolder, record: Record, advise: bool = False) -> list[str]:

@@ -18,6 +18,7 @@ ELSEWHERE = {
     r"(\w+='.*' )?pyinfra |orchestrate (up|down)\b": "test_deploys, test_bare_host, test_ec2",
     r"orchestrate (doctor cluster|data )": "test_doctor, test_data",
 }
+RESUME_ON_EC2 = "orchestrate up && orchestrate resume"  # In test_ec2_results.
 ONLY_PLANNED = r"cluster=(?!local)|container\.image"
 # What a page takes to have happened before it.
 EARLIER = {
@@ -29,9 +30,8 @@ NAMES = {"RUN_A": "veth-a", "RUN_B": "veth-b", "SWEEP": "sweep", "FOLDER": "log_
 
 def commands(page):
     blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
-    return [
-        part for block in blocks for line in block.splitlines() for part in re.sub(r" +#.*", "", line).split(" && ")
-    ]
+    lines = [re.sub(r" +#.*", "", line) for block in blocks for line in block.splitlines()]
+    return [part for line in lines if line != RESUME_ON_EC2 for part in line.split(" && ")]
 
 
 @pytest.fixture

@@ -135,7 +135,7 @@ def test_nodes_at_their_deadline_stay_up_until_an_attached_command_has_the_files
     ssh.type("up", *QUICKLY)
     hosts = ssh.run("--detach", "--", "sleep", "1")["hosts"]
     wait_until_ended(ssh)
-    plain, with_scratch, _ = set_deadlines(ssh, 40)
+    plain, with_scratch = set_deadlines(ssh, 40)
     program = with_scratch.with_name("scratch")
     program.write_text("#!/bin/sh\necho 3\n")
     program.chmod(0o755)

@@ -159,8 +159,8 @@ def test_a_node_that_is_cut_off_is_lost_cleans_itself_and_is_collected_later(ssh
 
 def test_a_node_keeps_its_copy_until_ours_is_whole(ssh):
     ssh.run("--detach", "--", ssh.add("brief.py"), "0.5")
-    obstacle = ssh.archive / "nodes/1/outputs/result.txt"
-    obstacle.mkdir(parents=True)
+    obstacle = ssh.archive / ".incoming-1"
+    obstacle.mkdir()
     assert ssh.ask("attach")["uncollected"] == [1]
     assert [folder.name[-2:] for folder in ssh.node_folders()] == ["-1"]
 
