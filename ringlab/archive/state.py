@@ -1,14 +1,13 @@
 """What a run left to go on from: its checkpoints, and what its ranks wrote in or above their working directory."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from ringlab.archive.folder import Record, RunFolder
 from ringlab.archive.listing import node_listing, read_listing, superseded_folder
 from ringlab.archive.reading import first_event, node_events
-from ringlab.node.results import INHERITED, Entry, Layout, entries_under, is_state, replaces
+from ringlab.node.results import INHERITED, Entry, Layout, entries_under, is_state, replaces, without_numbers
 from ringlab.node.transfer import Header, describe
 
 
@@ -75,10 +74,6 @@ def _saves_without(lost: list[int], state: list[Saved]) -> set[str]:
     elsewhere = {saved.name for saved in state if saved.node not in lost}
     parts = (saved for saved in state if not saved.is_folder and saved.name not in elsewhere)
     whole = {os.path.dirname(saved.name) for saved in parts}
-    patterns = {_without_numbers(name) for name in whole & elsewhere}
+    patterns = {without_numbers(name) for name in whole & elsewhere}
     folders = (saved.name for saved in state if saved.is_folder)
-    return {name for name in folders if name not in whole and _without_numbers(name) in patterns}
-
-
-def _without_numbers(name: str) -> str:
-    return os.path.join(os.path.dirname(name), re.sub(r"\d+", "#", os.path.basename(name)))
+    return {name for name in folders if name not in whole and without_numbers(name) in patterns}

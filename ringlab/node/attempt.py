@@ -24,6 +24,7 @@ from .ranks import RANK_TERM_SECONDS, Ranks, Surroundings, progress, stop_ranks
 from .reservation import Reservation
 from .servers import Servers
 from .spec import Ending, NodeSpec
+from .stale import removing_stale_files
 from .telemetry import Telemetry
 from .time_limits import JobLimit, lifetime_is_near
 from .tools import read_text
@@ -82,6 +83,7 @@ class Attempt:
         if (spec.resumed or spec.attempt > 1) and spec.nodes > 1 and not spec.job:
             undo.callback(self._kill_descendants)
             sharing.exchange(spec, self._folder, self._loop, self._meet, self._wait)
+            undo.enter_context(removing_stale_files(self._folder, self._loop, self._link, self._has_stepped))
         if self._link.ending:
             return
         self._set_up(undo)
@@ -206,6 +208,9 @@ class Attempt:
     def _count_progress(self) -> tuple[int, int]:
         counts = [progress(self._folder.archive / role.subfolder) for role in self.spec.roles]
         return sum(steps for steps, _ in counts), sum(output for _, output in counts)
+
+    def _has_stepped(self) -> bool:
+        return self._count_progress()[0] != self._progress_before[0]
 
     def _report_progress(self) -> None:
         spec, now = self.spec, time.monotonic()

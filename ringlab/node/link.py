@@ -1,7 +1,7 @@
 """The supervisors' link: one TCP connection from each node to node 0, on which they start and stop together.
 
-A message is a line of JSON. Followers send hello, offer, beat, done and abort; the leader sends board, beat and
-end. None is a command, and a connection counts for nothing until its hello proves the run's secret.
+A message is a line of JSON. Followers send hello, offer, beat, changes, done and abort; the leader sends board, beat,
+changes and end. None is a command, and a connection counts for nothing until its hello proves the run's secret.
 
 An offer says that a supervisor has reached a stage, with whatever the others should know. Once all have reached
 it, each gets the board: all their offers together.
@@ -17,19 +17,28 @@ import selectors
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import NodeError
 from .network import has_carrier
 from .spec import Ending, NodeSpec
 
 _BEAT_SECONDS = 1.0
+_CHANGES_IN_A_LINE = 256
 _HELLO_SECONDS = 10.0
 _MAX_LINE_BYTES = 1 << 20
 _SILENT_SECONDS = 3.0  # A node that has missed this many beats explains a hang.
 _STOPPING_SECONDS = 10.0  # What a node may need, beside the grace, to be done with the attempt before.
 
 Board = dict[str, Any]
+
+
+class Change(NamedTuple):
+    """A node's ranks have rewritten or deleted a file that was there when they started."""
+
+    name: str
+    old_stamp: list[int]
+    deleted: bool
 
 
 def proof(spec: NodeSpec, purpose: str) -> str:
@@ -91,7 +100,9 @@ class Leader:
 
     def __init__(self, spec: NodeSpec, selector: selectors.BaseSelector) -> None:
         self.boards: dict[str, Board] = {}
+        self.changes: list[Change] = []
         self.ending: Ending | None = None
+        self._untold: list[Change] = []
         self._spec, self._selector, self._nodes = spec, selector, spec.member_nodes
         self._strangers: list[_Connection] = []
         self._peers: dict[int, _Connection] = {}
@@ -127,6 +138,8 @@ class Leader:
             self.offer(message["stage"], message["board"], peer.member)
         elif message["kind"] == "beat":
             self.progress(message["progress"], peer.member)
+        elif message["kind"] == "changes":
+            self.announce([Change(*change) for change in message["changes"]])
         elif message["kind"] == "done":
             self.done(peer.member)
         elif message["kind"] == "abort":
@@ -152,6 +165,10 @@ class Leader:
         if count != self._progress.get(member, 0):
             self._progress[member], self._progress_at = count, time.monotonic()
 
+    def announce(self, changes: list[Change]) -> None:
+        self.changes += changes
+        self._untold += changes
+
     def done(self, member: int = 0) -> None:
         self._done.add(member)
         if len(self._done) == len(self._nodes):
@@ -163,6 +180,9 @@ class Leader:
             self._tell_all("end", ending=dataclasses.asdict(ending))
 
     def tick(self) -> None:
+        while self._untold:
+            self._tell_all("changes", changes=self._untold[:_CHANGES_IN_A_LINE])
+            del self._untold[:_CHANGES_IN_A_LINE]
         now = time.monotonic()
         if now - self._checked_at < _BEAT_SECONDS / 20:  # Each message is a turn, and this looks at every node.
             return
@@ -213,6 +233,7 @@ class Follower:
 
     def __init__(self, spec: NodeSpec, selector: selectors.BaseSelector) -> None:
         self.boards: dict[str, Board] = {}
+        self.changes: list[Change] = []
         self.ending: Ending | None = None
         self.joined = False
         self._spec, self._selector = spec, selector
@@ -253,6 +274,8 @@ class Follower:
         self.joined = True
         if message["kind"] == "board":
             self.boards[message["stage"]] = message["board"]
+        elif message["kind"] == "changes":
+            self.changes += [Change(*change) for change in message["changes"]]
         elif message["kind"] == "end":
             self.ending = Ending(**message["ending"])
             leader.close()
@@ -262,6 +285,9 @@ class Follower:
 
     def progress(self, count: int) -> None:
         self._progress = count
+
+    def announce(self, changes: list[Change]) -> None:
+        self._send("changes", changes=changes)
 
     def done(self) -> None:
         self._send("done")

@@ -97,6 +97,11 @@ def is_state(name: str) -> bool:
     return is_beside_code(name) or bool(_CHECKPOINT.match(name))
 
 
+def without_numbers(name: str) -> str:
+    """Return what step-40 and step-50, or the shards of one save, have in common."""
+    return os.path.join(os.path.dirname(name), re.sub(r"\d+", "#", os.path.basename(name)))
+
+
 def layout_of(folder: NodeFolder) -> Layout:
     others = [(HOME, folder.home.resolve())]
     if folder.shipped.exists():  # Otherwise the code is the user's own folder, or another node's.
@@ -149,9 +154,10 @@ def _in_home(folder: NodeFolder) -> Iterator[Entry]:
             yield entry
 
 
-def find_results(folder: NodeFolder) -> list[Entry]:
+def find_results(folder: NodeFolder, with_copies: bool = False) -> list[Entry]:
     """List, parents first, all but the shipped files that are unchanged and the copies of other nodes' files."""
-    layout, shipped, copies = layout_of(folder), read_stamps(folder.shipped), read_stamps(folder.copies)
+    layout, shipped = layout_of(folder), read_stamps(folder.shipped)
+    copies = {} if with_copies else read_stamps(folder.copies)
     written = [entry for path, entry in _around_code(layout) if shipped.get(path) != entry.stamp]
     written += _in_home(folder)
     taken = {"/".join(entry.name.split("/")[:2]) for entry in written}

@@ -82,3 +82,18 @@ def test_what_was_copied_during_the_run_outlasts_all_its_nodes(ssh):
     lost = json.loads(ssh.type("attach", "--json", status=1).stdout)
     assert ssh.ask("resume")["resume_of"] == lost["id"]
     assert [ssh.log(0), ssh.log(1)] == ["part 0\npart 1\n0.9\n"] * 2
+
+
+def test_a_node_loses_its_old_copies_of_the_shards_that_another_has_saved_again(local):
+    script = """
+        cd "$RINGLAB_CHECKPOINT_DIR"
+        if [ $LOCAL_WORLD_SIZE = 2 ]; then echo old | tee shard-$RANK slow best-$RANK; exit; fi
+        echo new > shard-$RANK
+        if [ $RANK = 0 ]; then echo new > slow; else rm best-0; fi
+        for _ in $(seq 100); do [ -e shard-$((1 - RANK)) ] && sleep 0.1; done
+        sleep 0.5; grep . *
+    """
+    local.run("nodes=1", "nproc=2", "--", "sh", "-c", script)
+    local.ask("resume", "nodes=2", "nproc=1")
+    assert local.log(0).split() == ["best-0:old", "best-1:old", "shard-0:new", "slow:new"]
+    assert local.log(1).split() == ["best-1:old", "shard-1:new", "slow:old"]  # It may have yet to load that one.
