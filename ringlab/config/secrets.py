@@ -8,11 +8,13 @@ from typing import Any
 
 from ringlab.config.vendor_keys import vendor_keys
 from ringlab.node.masking import secret_values
-from ringlab.node.secret_names import Hint, is_example, is_plain_words, is_secret, looks_random, name_hint
+from ringlab.node.secret_names import Hint, is_example, is_plain_words, is_reference, is_secret, looks_random, name_hint
+from ringlab.node.secret_nesting import generated_values
 from ringlab.node.secret_text import Found, find_in_text, with_parts
 
 HIDDEN = "<redacted>"
 
+_FLAG = re.compile(r"--?[A-Za-z]")
 _NAMED = re.compile(r"\+{0,2}([\w.-]+)=(.*)", re.DOTALL)
 
 
@@ -39,16 +41,29 @@ def hide(text: str, found: Iterable[Found], secrets: Sequence[str]) -> str:
 
 
 def find_in_arguments(arguments: Sequence[str]) -> Iterator[tuple[str, list[Found]]]:
+    in_list = False  # Of the values after a flag such as --api-keys.
     for position, argument in enumerate(arguments):
         found = list(find(argument, False))
         if _is_announced(arguments[:position], argument):
             found.append(Found(0, len(argument), True))
+        elif _FLAG.match(argument):
+            in_list = name_hint(argument.partition("=")[0]) is not Hint.NONE
+        elif argument == "--" or argument.isdigit():  # As in --max-tokens 512.
+            in_list = False
+        elif in_list:
+            found += [Found(*span, True) for span in generated_values(argument, 0, len(argument))]
         start = 0
         while named := _NAMED.fullmatch(argument, start):  # More than once for --env=API_KEY=...
             start = named.start(2)
-            if is_secret(named[1], named[2].strip("\"'")):
+            if _is_secret_argument(named[1], named[2].strip("\"'")):
                 found.append(Found(start, len(argument), True))
         yield argument, found
+
+
+def _is_secret_argument(name: str, value: str) -> bool:
+    """A script may resolve ${...} itself, and an argument with spaces may be a line for a shell."""
+    may_be_resolved = not name.startswith("env.") and (value.startswith("${") or " " in value)
+    return is_secret(name, value) and not (may_be_resolved and is_reference(value))
 
 
 def _is_announced(before: Sequence[str], word: str) -> bool:
@@ -64,7 +79,7 @@ def _is_announced(before: Sequence[str], word: str) -> bool:
         return False
     # Without a dash, it may be a setting as yacs takes them (WANDB.API_KEY x), or just another argument.
     is_name = name.startswith("-") or (name_hint(name) is Hint.SECRET and not is_plain_words(word) and "=" not in word)
-    return is_name and is_secret(name, word)
+    return is_name and _is_secret_argument(name, word)
 
 
 def argument_secrets(arguments: Sequence[str]) -> list[str]:

@@ -10,12 +10,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from .secret_names import looks_random
+
 Span = tuple[int, int]
 
 MAX_LENGTH = 4096
 
 _IN_KEY = r"[\w-]"
 _SIGNING_FIELDS = r"(?:[\w-]*(?:signature|credential|token|secret|password|api_?key|access_?key)|sig|rlkey|pwd|auth)"
+_WEBHOOK = r"https?://(?:(?:web)?hooks?\.[\w.:-]+|[\w.:-]+(?:/[\w.~%-]+){0,8}?/(?i:(?:incoming-?)?(?:web-?)?hooks?))/"
 
 
 @dataclass(frozen=True)
@@ -25,14 +28,16 @@ class Shape:
     character: str  # What the secret is made of.
     least: int
     after: str = ""
+    only_generated: bool = False  # If ordinary words may stand in the same place.
 
 
 _SHAPES = (
-    Shape(("://",), r"https?://", r"[^\s\"'<>\\`{}/?#,]", 1, "@"),
+    Shape(("://",), r"(?i:https?|wss?)://", r"[^\s\"'<>\\`{}/?#,]", 1, "@"),
     Shape(("://",), r"://[\w.%+-]{0,128}:(?!\d+[/,?])", r"(?:(?!://)[^\s\"'<>\\`{}])", 1, "@"),
     Shape(("?", "&"), rf"[?&](?i:{_SIGNING_FIELDS})=", r"[\w%+/=.~:-]", 6),
     Shape(("?key=", "&key=", "?code=", "&code="), r"[?&](?:key|code)=", r"[\w%=-]", 20),
-    Shape(("hooks.slack.com",), r"hooks\.slack\.com/\w+/", r"[\w/-]", 8),
+    Shape(("hooks.slack.com", "hooks.zapier.com"), r"hooks\.(?:slack|zapier)\.com/\w+/", r"[\w/-]", 8),
+    Shape(("hook",), _WEBHOOK, r"[\w/-]", 12, only_generated=True),
     Shape(("/webhook",), r"https://[\w.-]+(?:/api(?:/v\d+)?/webhooks|(?<=office\.com)/webhook\w*)/", r"[\w/@-]", 16),
     Shape(("api.telegram.org",), r"api\.telegram\.org/bot", r"[\w:-]", 16),
     Shape(("authorization",), r"(?i:authorization\W{1,6}(?:bearer|basic|token|api-?key) )", r"[\w+/=.~-]", 4),
@@ -63,7 +68,14 @@ def _possible(text: str) -> list[Shape]:
 
 def shaped_secrets(text: str) -> Iterator[Span]:
     for shape in _possible(text):
-        yield from (match.span(1) for match in _whole(shape).finditer(text))
+        for match in _whole(shape).finditer(text):
+            if not shape.only_generated or _has_generated_part(match[1]):
+                yield match.span(1)
+
+
+def _has_generated_part(path: str) -> bool:
+    """Mattermost's keys are in lower case and have few digits."""
+    return looks_random(path) or bool(re.search(r"[a-z\d]{20}", path))
 
 
 def unfinished_shape_length(text: str) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .secret_names import KEYWORDS, Hint, is_example, is_placeholder, is_secret, looks_random, name_hint
+from .secret_nesting import generated_values, nested_end
 from .secret_shapes import shaped_secrets
 
 # Hiding a shorter value wherever it stands would also hide ordinary words and numbers.
@@ -19,7 +20,7 @@ _NAME_END = re.compile(r"[\w.-]{0,80}")
 _QUOTED = r"""[bru]?(?P<quote>\\?["']|\"\"\")(?P<value>(?:\\.|[^\n\\]){1,4096}?)(?P=quote)"""
 _BARE = r"""(?P<value>\$[{(]|[^\s"'`\\,;&(){}\[\]]{1,4096})"""
 _REST_OF_LINE = r"""(?P<value>[^\s"'|>\[{#&!].{0,4096}?)(?=[ \t]+#|[ \t\r]*$)"""
-_GIVEN = r"""(?:\\?["'])?\]?[ \t]*(?::[ \t]*[\w\[\]| ]{1,30}=|:=|:-|=>|[:=](?!=))[ \t]*"""
+_GIVEN = r"""(?:\\?["'])?\]?[ \t]*(?::[ \t]*[\w\[\]| ]{1,30}=|:=|:-|=>|[:=](?!=))[ \t]*(?![ \t])"""
 _NEXT_WORD = r"""(?:\\?["'])?(?:,[ \t]*|[ \t]+\\\r?\n[+ -]?[ \t]*|[ \t]+)"""
 
 
@@ -29,7 +30,7 @@ def _patterns(*patterns: str) -> tuple[re.Pattern[str], ...]:
 
 # What may follow a name. Of each group, the first that matches has the value.
 _IN_CODE = _patterns(
-    rf"{_GIVEN}(?:\(?\s*\n[+ -]?\s*(?=.*[\"'],?\s*$)(?!.*[\"']\s*:))?(?![bru]?(?:\"\"[^\"]|'')){_QUOTED}",
+    rf"{_GIVEN}(?:\(?\s*\n[+ -]?\s*(?=\S)(?=.*[\"'],?\s*$)(?!.*[\"']\s*:))?(?![bru]?(?:\"\"[^\"]|'')){_QUOTED}",
     rf"""["'],(?:[^()]{{0,200}}?default=){_QUOTED}""",
 )
 _DEFAULT = _patterns(rf"""["'],\s*{_QUOTED}\s*\)""")
@@ -41,6 +42,8 @@ _FLAG = _patterns(_NEXT_WORD + _QUOTED)
 _BARE_FLAG = _patterns(f"{_NEXT_WORD}(?!-){_BARE}")
 
 _LINE_START = re.compile(r"""[+ -]?[ \t]*(?:[#-][ \t]*|export )?["']?""")
+_HUNK_HEADER = re.compile(r"@@ [-+\d, ]+ @@ ")  # git adds the last line before the hunk that is not indented.
+_NUMBERED_WORDS = re.compile(r"[a-z]+\d{0,4}([_./][a-z]*\d{0,4})*")
 _BLOCK_START = re.compile(r":[ \t]*(?:[|>][+-]?)?[ \t\r]*\n")
 _BLOCK_LINE = re.compile(r"""([+ -]?[ \t]*)(?:- )?["']?(.*?)["']?[ \t\r]*(?:\n|\Z)""")
 _VALUE_BELOW = _patterns(rf"""["']?\r?\n[+ -]?[ \t]*value:[ \t]*(?:["'])?{_BARE}""")
@@ -70,9 +73,32 @@ def find_in_text(text: str, code: bool = False) -> list[Found]:
     for clue, pattern in _LOGINS.items():
         matches = pattern.finditer(text) if clue in text else ()
         found += [Found(*match.span(1), True) for match in matches if not (code and "{" in match[1])]
+    searched = 0
     for start, end in _names(text):
         found += _given_to(text, start, end, code)
-    return [each for each in found if not all(map(is_placeholder, text[each.start : each.end].split(":")))]
+        if start >= searched:
+            searched = nested_end(text, start, end, _indent(_margin(text, start)))
+            found += [Found(*span, True) for span in generated_values(text, end, searched, code)]
+    return [each for each in found if not _is_placeholder_at(text, each.start, each.end)]
+
+
+def _is_placeholder_at(text: str, start: int, end: int) -> bool:
+    value = text[start:end]
+    if text.endswith("='", 0, start) and re.match(r"\$[a-z(]", value):  # A shell expands nothing in single quotes.
+        return False
+    return is_placeholder(value) or all(map(is_placeholder, value.split(":")))
+
+
+def _margin(text: str, start: int) -> str:
+    """Return what stands before `start` in its line."""
+    return text[max(text.rfind("\n", max(0, start - 200), start) + 1, start - 200) : start]
+
+
+def _indent(margin: str) -> int | None:
+    """Return None unless a name after this margin starts its line."""
+    if _HUNK_HEADER.fullmatch(margin):
+        return 1
+    return len(margin.rstrip("\"'")) if _LINE_START.fullmatch(margin) else None
 
 
 def _names(text: str) -> Iterator[tuple[int, int]]:
@@ -93,9 +119,14 @@ def _given_to(text: str, start: int, end: int, code: bool) -> Iterator[Found]:
         scheme = _SCHEME.match(text, first, last)
         value_start = scheme.end() if scheme else first
         value = text[value_start:last]
-        certain = name_hint(name) is Hint.SECRET or looks_random(value)
         if is_secret(name, value) and not (code and _is_ordinary_in_code(name, value)):
-            yield Found(value_start, last, certain)
+            yield Found(value_start, last, not _may_be_a_word(name, value))
+
+
+def _may_be_a_word(name: str, value: str) -> bool:
+    """A config's `key: resnet50` must not hide that word in logs."""
+    unclear = name_hint(name) is Hint.UNLESS_WORDS and "token" not in name.lower()
+    return unclear and bool(_NUMBERED_WORDS.fullmatch(value)) and not looks_random(value)
 
 
 def _is_ordinary_in_code(name: str, value: str) -> bool:
@@ -110,7 +141,7 @@ def _is_ordinary_in_code(name: str, value: str) -> bool:
 
 
 def _values(text: str, start: int, end: int, code: bool) -> Iterator[tuple[int, int]]:
-    margin = text[max(text.rfind("\n", max(0, start - 200), start) + 1, start - 200) : start]
+    margin = _margin(text, start)
     patterns = _IN_CODE
     if margin.endswith(('get("', "get('", 'getenv("', "getenv('", 'setdefault("', "setdefault('")):
         patterns += _DEFAULT
@@ -122,9 +153,9 @@ def _values(text: str, start: int, end: int, code: bool) -> Iterator[tuple[int, 
         items = re.compile(r"""(?<=["'])[^\s"',]+(?=["'])""" if code else r"""[^\s"',\\]+""")
         yield from (item.span() for item in items.finditer(text, *listed.span(1)))
     if not code:
-        if _LINE_START.fullmatch(margin):
+        if (indent := _indent(margin)) is not None:
             patterns += _OWN_LINE
-            yield from _block(text, end, len(margin))
+            yield from _block(text, end, indent)
         patterns += _INLINE + (_VALUE_BELOW if "name:" in margin else ())
     elif text.startswith("=", end) and (bare := _INLINE[0].match(text, end)) and _is_literal(bare["value"]):
         yield bare.span("value")  # A shell line in a string or a comment.
@@ -163,7 +194,7 @@ def with_parts(secret: str) -> list[str]:
     """A program may print a URL's path alone, a password without its user, or a key line by line."""
     scheme = _SCHEME.match(secret)
     secret = secret[scheme.end() if scheme else 0 :].strip()
-    parts = [part.strip() for part in re.split(r"\\n|[\n:,;=/&]", secret) if looks_random(part)]
+    parts = [part for part in re.split(r"""\\n|[\s:,;=/&"'\\{}\[\]]""", secret) if looks_random(part)]
     if path := re.fullmatch(r"https?://[^/]+/(.{12,})", secret):
         parts.append(path[1])
     elif "://" not in secret:

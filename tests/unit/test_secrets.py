@@ -4,17 +4,18 @@ import base64
 import hashlib
 import json
 import sys
+import uuid
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ringlab.archive.record import planned_record, resolved_config
-from ringlab.archive.redaction import redact_arguments, redact_diff, redact_script
+from ringlab.archive.redaction import redact_arguments, redact_config, redact_diff, redact_script
 from ringlab.archive.secrets import file_secrets, holds_secret, node_secrets, plan_secrets
 from ringlab.config.compose import compose
 from ringlab.config.saved import restore
-from ringlab.config.secrets import argument_secrets
+from ringlab.config.secrets import argument_secrets, text_secrets
 from ringlab.errors import Refusal
 from ringlab.node.masking import read_masked, secret_values
 from ringlab.plan import make_plan
@@ -24,6 +25,7 @@ from tests.support.lab import run
 HEX = hashlib.sha1(b"made up").hexdigest()
 MIXED = base64.b64encode(hashlib.sha512(b"made up").digest(), b"aZ").decode()[:40]
 WEAK = "hush-" + "hunter22"
+UUID = str(uuid.UUID(HEX[:32]))
 
 
 def logged(folder, text, secrets=(), name="rank0.log"):
@@ -39,9 +41,41 @@ SECRET_NAMES = """
 
 @pytest.mark.parametrize("name", SECRET_NAMES.split())
 def test_a_secret_variable_is_hidden_whatever_its_value_looks_like(name):
-    for value in (HEX, WEAK, f"/{MIXED}", f"/{MIXED[:7]}/{MIXED[7:]}", "p@ss w,o;rd#1"):
+    for value in (
+        HEX,
+        WEAK,
+        f"/{MIXED}",
+        f"/{MIXED[:7]}/{MIXED[7:]}",
+        "p@ss w,o;rd#1",
+        f"./{MIXED[:16]}",
+        f"$({MIXED}",
+    ):
         assert value in secret_values({name: value})
         assert redact_arguments([f"+env.{name}={value}"], []) == [f"+env.{name}=<redacted>"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(("A_SECRET", value) for value in ("$uperman", "${a.b}", "/home/me/a.txt", "<sesame>", "MY_OWN_KEY")),
+        *(("DB_PASSWORD", value) for value in ("$uperman", "{sesame}", "<sesame>", "./Zq8sesame", "Zq8pass.key")),
+        *(("ACME_KEY", value) for value in ("hunter22", "Zq07sesame", "my-secret-1", "QWER-TYUI-OPAS", "p@ssw0rd")),
+        ("USE_SECRET", "sesame"),
+        ("VAULT_SECRET_ID", UUID),
+        ("NOTIFY_URL", f"https://chat.example.invalid/hooks/{HEX}"),
+    ],
+)
+def test_a_secret_that_resembles_something_else_is_hidden(name, value, tmp_path):
+    hidden = value.removeprefix("https://chat.example.invalid/hooks/")
+    assert hidden not in logged(tmp_path, value, secret_values({name: value}))
+    assert hidden not in str(redact_config({"env": {name: value}}, []))
+    assert hidden not in redact_arguments([f"+env.{name}={value}"], [])[0]
+    assert hidden not in redact_arguments([f"--{name}", value.replace("${", "$")], [])[1]
+
+
+@pytest.mark.parametrize("value", ["1", "true", "12345"])
+def test_a_name_that_ends_in_secret_hides_any_value(value):
+    assert redact_config({"env": {"A_SECRET": value}}, []) == {"env": {"A_SECRET": "<redacted>"}}
 
 
 SECRET_ARGUMENTS = [
@@ -89,7 +123,42 @@ def test_a_secret_argument_is_hidden_in_the_command_and_in_logs(template, value,
         assert value not in logged(tmp_path, f"got {value}.\n", argument_secrets(arguments))
 
 
+GENERATED_ARGUMENTS = [
+    '--cfg|{"api_keys":{"openai":"@@"}}',
+    '--cfg={"secrets": {"a": {"id": 1}, "b": [{"wandb": "@@"}]}}',
+    r'{"inner": "{\"tokens\": {\"hf\": \"@@\"}}"}',
+    '--secrets|{"wandb": "@@"}',
+    "tokens={hf: @@}",
+    "--api-keys|first|@@|--lr|1",
+    "--tokens|a=b|hf=@@",
+    "sh|-c|python train.py --api-keys first @@ --lr 1",
+    "--notify|https://example.invalid/open-apis/bot/v2/hook/@@",
+    "http://example.invalid:8065/hooks/@@",
+    "https://example.invalid/webhook/@@/run",
+    "https://hooks.example.invalid/a/@@",
+]
+
+
+@pytest.mark.parametrize("template", GENERATED_ARGUMENTS)
+@pytest.mark.parametrize("value", [HEX, MIXED, UUID], ids=["hex", "mixed", "uuid"])
+def test_a_generated_value_is_hidden_under_a_secrets_name_and_in_a_webhook(template, value, tmp_path):
+    arguments = template.replace("@@", value).split("|")
+    assert value not in " ".join(redact_arguments(arguments, []))
+    assert value not in logged(tmp_path, f"got {value}.\n", argument_secrets(arguments))
+
+
 PLAIN_ARGUMENTS = [
+    "+env.WATCH_KEY=val-loss|+env.RANKING_KEY=NDCG@10|+env.EARLY_STOPPING_KEY=val_AUC",
+    "--key|train/loss-avg|--watch-key|val-loss|--emb-key|X_scVI",
+    "--key|mAP@0.5|--key|ROUGE-L|--key|val/mIoU|--key|valLoss|--key|box/mAP50-95|--key|top10_acc|--key|{name}",
+    "+env.SPLIT_TOKEN=<sep>|--token|[CLS]|--trigger-token|<sks-dog>|--instance-token|sks-dog",
+    f"+env.SECRET_ID=prod/db|+env.KMS_KEY_ID={HEX}|+env.DB_PASSWORD=/home/me/db.txt|--client-secret|client_secret.json",
+    f"+env.GOOGLE_APPLICATION_CREDENTIALS=./project/{HEX[:12]}.json",
+    f"--max-tokens|512|{HEX}|--keys|loss|data.checksum=sha1:{HEX}|--revision|{HEX}",
+    f'--config|{{"tokens": {{"max": 5, "revision": "{HEX}"}}, "run": "{HEX}"}}',
+    "api_key=${oc.env:API_KEY}|sh|-c|HF_TOKEN=$(cat token) python train.py",
+    "https://example.invalid/docs/hooks/useSyncExternalStoreWithSelector|https://example.invalid/hooks/pre-commit-v2",
+    f"https://example.invalid/pre-commit-hooks/commit/{HEX}|https://example.invalid/blob/{HEX}/hooks/checkpoint_hook.py",
     "+env.METRIC_KEY=accuracy",
     "+env.METRIC_KEY=val/top1_acc",
     "+env.ACME_KEY=eval_loss",
@@ -162,6 +231,9 @@ SECRET_LINES = [
     ("a.yaml", "db_pwd: 'a @@'\r"),
     ("a.yaml", "wandb:\n  key: @@"),
     ("a.yaml", "- token: @@"),
+    ("a.yaml", "token: @@"),
+    ("a.sh", "export A_SECRET=./@@"),
+    ("a.sh", "DB_PASSWORD='$(@@'"),
     ("a.yaml", "# token: @@"),
     ("a.yaml", "secret: >-\n  first\n  @@\nlr: 1"),
     ("a.yaml", "password:\n  @@"),
@@ -195,13 +267,45 @@ def diff_of(name, text):
 
 @pytest.mark.parametrize(("name", "template"), SECRET_LINES)
 @pytest.mark.parametrize("value", [HEX, WEAK], ids=["hex", "weak"])
-def test_a_secret_in_a_file_is_kept_out_of_the_diff_and_the_sources(name, template, value):
-    text = template.replace("@@", value)
+def test_a_secret_in_a_file_is_kept_out_of_the_diff_the_sources_and_logs(name, template, value, tmp_path):
+    assert_hidden(name, template.replace("@@", value), value, tmp_path)
+
+
+def assert_hidden(name, text, value, folder):
     assert value not in redact_diff(diff_of(name, text), [])
     assert holds_secret(name, text, [])
+    assert value not in logged(folder, text, text_secrets(text, name.endswith(".py")))
+
+
+NESTED_LINES = [
+    ("a.yaml", "api_keys:\n  openai: @@"),
+    ("a.yaml", "secrets:  # mine\n  user: me\n\n# old\n  wandb: '@@'"),
+    ("a.yaml", "a:\n  tokens: &all\n    hub:\n      read: @@\r"),
+    ("a.yaml", "credentials:\n- service: a\n  value: @@"),
+    ("a.json", '{"api_keys": {\n  "a": {},\n  "openai": "@@"\n}}'),
+    ("a.toml", '[tool.secrets]\nuser = "me"\nwandb = "@@"'),
+    ("a.ini", "[tokens]\nhf=@@"),
+    ("a.sh", "python train.py --api-keys first \\\n  @@"),
+    ("a.py", 'API_KEYS: dict[str, str] = {\n    "a": None,\n    "openai": "@@",\n}'),
+    ("a.py", 'tokens = dict(hf="@@")'),
+    ("a.py", 'run(["x", "--api-keys", "first", "@@"])'),
+]
+
+
+@pytest.mark.parametrize(("name", "template"), NESTED_LINES)
+def test_a_generated_value_under_a_secrets_name_in_a_file_is_hidden(name, template, tmp_path):
+    assert_hidden(name, template.replace("@@", HEX), HEX, tmp_path)
+
+
+def test_a_nested_key_is_hidden_in_a_hunk_that_starts_below_its_name():
+    hunk = "@@ -5,2 +5,2 @@ api_keys:\n   a: b\n-  openai: {}\n run: " + HEX
+    assert redact_diff(hunk.format(MIXED), []) == hunk.format("<redacted>")
 
 
 PLAIN_LINES = [
+    ("a.yaml", f"secrets:\n  user: me\n  client_id: {UUID}\n  file: /home/{HEX}\nrun: {HEX}\nkey: val-loss"),
+    ("a.toml", f'[tokens]\nmax = 5\n[data]\nrun = "{HEX}"'),
+    ("a.sh", 'A_SECRET=$other\nB_SECRET="${B_SECRET}"\nC_SECRET=$(cat file)'),
     ("a.yaml", "metric_key: accuracy\nmax_tokens: 512\ntokenizer: gpt2\neos_token: </s>\nkey: loss"),
     ("a.yaml", "api_key: ${oc.env:API_KEY}\npassword: null\ntoken: ''\nauth:\n  user: someone\nsecret:\nlr: 1"),
     ("a.sh", 'export HF_TOKEN=$(cat ~/token)\ncurl -H "Authorization: Bearer $HF_TOKEN" "$URL"\nPASSWORD="$1"'),
@@ -209,6 +313,7 @@ PLAIN_LINES = [
     ("a.py", 'api_key = os.environ["API_KEY"]\nheaders = {"Authorization": f"Bearer {api_key}"}'),
     ("a.py", 'parser.add_argument("--api-key", help="Your key", default=None)\nurl = f"https://{token}@host"'),
     ("a.py", 'names = ["HF_TOKEN", "WANDB_PROJECT"]\nrun(["x", "--token", token])\ninput("Password: ")'),
+    ("a.py", 'TOKENS = {"option": "canonicalizefallbacklocal"}'),
     ("id_mapping.py", "next_token = logits.argmax()"),
 ]
 
@@ -226,7 +331,7 @@ def test_part_of_a_private_key_is_hidden_in_a_diff():
 def test_the_secrets_of_the_projects_files_are_known_and_its_other_values_are_not(tmp_path):
     files = {
         ".env": f"DB_PWD=swordfish\r\nexport A_TOKEN='a {WEAK}'\nACME={HEX}\nMODEL=resnet50\nMETRIC_KEY=accuracy\n",
-        "conf/a.yaml": f"api_key: {WEAK}\npassword: example\nsort_key: length\n",
+        "conf/a.yaml": f"api_key: {WEAK}\npassword: example\nsort_key: length\nkey: resnet50\n",
         "hf_token.txt": MIXED,
         "vocab.json": '{"password": 123456, "token": "running"}',
     }
@@ -246,7 +351,18 @@ def test_a_common_password_does_not_damage_our_events(tmp_path):
     assert logged(tmp_path, event, ["default", "123456"], "events.jsonl") == event
 
 
-PIECES = ["hf" + "_", MIXED, "Authorization: Bearer ", "https://", "@host/a?sig=", WEAK, WEAK[:5], "\n", " "]
+PIECES = [
+    "hf" + "_",
+    MIXED,
+    "Authorization: Bearer ",
+    "https://",
+    "a/hooks/",
+    "@host/a?sig=",
+    WEAK,
+    WEAK[:5],
+    "\n",
+    " ",
+]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=8), st.integers(1, 30), st.integers(5, 30))
