@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import random
 import uuid
@@ -63,6 +64,8 @@ def save(folder: Path, step: int, shared: dict[str, Any], own: dict[str, Any] | 
     randoms: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(randoms, random_state(device))
     if _writes():
+        # For the controller, which has no torch and does not know how long an epoch is.
+        (folder / f"{stem}.json").write_text(json.dumps({"epochs": shared["epochs"]}))
         write(folder / f"{stem}.pt", {"format": FORMAT, "id": ids[0], "step": step, "random": randoms, **shared})
     dist.barrier()  # No node drops an older checkpoint before all have this one.
     if _writes():

@@ -61,18 +61,31 @@ class Training:
         self._waiting_losses: list[torch.Tensor] = []
         self._losses = array("d")
         self._random: dict[str, Any] | None = None
+        self._report_every = min(_MAX_STEPS_BETWEEN_REPORTS, math.ceil(self._steps / 5))
+        self._reported = 0
+        self._mean_loss = math.nan
+        self._accuracy: float | None = None
 
     def _resume(self) -> int:
         """Return the number of steps that the latest checkpoint holds."""
         for saved, own in checkpoints.intact(self._folder) if self._folder else ():
             # With another global batch, it goes on from as many samples.
             done = int(saved["step"] * saved["samples_per_step"] // self._samples_per_step)
-            if min(done, saved["step"]) < self._steps:
-                return self._restore(saved, own, min(done, self._steps - 1))  # The last step ends with a test.
-            say(f"the checkpoint after step {saved['step']:,} leaves no step to take, so it is passed over")
+            taken = min(done, saved["step"])
+            self._check_length(taken, saved.get("epochs", done / self._per_epoch))
+            return self._restore(saved, own, self._steps if taken >= self._steps else min(done, self._steps - 1))
         if self._folder and any(self._folder.glob("step-*.pt")):
             say("no checkpoint can be used, so training starts from the beginning")
         return 0
+
+    def _check_length(self, steps: int, epochs: float) -> None:
+        """To go on from an earlier checkpoint, or from none, would delete the later ones."""
+        for unit, done, wanted in (("steps", steps, self._options.steps), ("epochs", epochs, self._options.epochs)):
+            if wanted and done > wanted:
+                sys.exit(
+                    f"the checkpoint has {round(done, 2):,} {unit} already, which is more than train.{unit}={wanted}. "
+                    "Resume with more, or start anew with: orchestrate rerun"
+                )
 
     @functools.cached_property
     def _origin(self) -> dict[str, Any]:
@@ -111,6 +124,7 @@ class Training:
             shared = {
                 **self._origin,
                 "samples_per_step": self._samples_per_step,
+                "epochs": step / self._per_epoch,
                 "losses": torch.tensor(losses[0], dtype=torch.float64),
             }
             checkpoints.save(
@@ -157,22 +171,15 @@ class Training:
         if self._random:  # Only now, since starting a loader draws a number.
             checkpoints.set_random_state(self._random, self._device)
         pacer = Pacer(options.checkpoint_seconds, options.checkpoint_steps, options.rehearse, self._device)
-        report_every, reported = min(_MAX_STEPS_BETWEEN_REPORTS, math.ceil(steps / 5)), 0
-        test_accuracy, mean_loss = None, math.nan
+        if done == steps:  # The run was stopped after its last save, or is resumed to the same length.
+            self._report(steps, outputs)
+            self._run_test(label)
         for step in range(done + 1, steps + 1):
             self._waiting_losses.append(self._learner.step(step, batches))
-            if step % report_every == 0 or step == steps:
-                self._take_losses()
-                mean_loss = sum(latest := self._losses[(step - 1) // report_every * report_every :]) / len(latest)
-                reported = write_losses(self._losses, reported, outputs)
-                say(f"step {step:,}/{steps:,}  epoch {step / self._per_epoch:.2f}  loss {mean_loss:.4f}")
-            if (
-                self._test_samples
-                and (step % self._per_epoch == 0 or step == steps)
-                and (step == steps or not options.rehearse)
-            ):
-                test_accuracy = self._test_accuracy(self._test_samples)
-                say(f"test accuracy {test_accuracy:.1%} on {self._test_samples:,} {self._test.noun}{label}")
+            if step % self._report_every == 0 or step == steps:
+                self._report(step, outputs)
+            if step == steps or (step % self._per_epoch == 0 and not options.rehearse):
+                self._run_test(label)
             if step == steps:
                 if options.checkpoint_steps and not options.rehearse:  # So that the run can be made longer.
                     self._save(step)
@@ -187,8 +194,21 @@ class Training:
             if pacer.stop:
                 dist.destroy_process_group()
                 sys.exit(128 + signal.SIGTERM)
-        tested = {"test_accuracy": test_accuracy, "test_samples": self._test_samples, "test_unit": self._test.noun}
-        return {"steps": steps, "loss": mean_loss if math.isfinite(mean_loss) else None, **tested}  # JSON has no NaN.
+        tested = {"test_accuracy": self._accuracy, "test_samples": self._test_samples, "test_unit": self._test.noun}
+        loss = self._mean_loss if math.isfinite(self._mean_loss) else None  # JSON has no NaN.
+        return {"steps": steps, "loss": loss, **tested}
+
+    def _report(self, step: int, outputs: Path) -> None:
+        self._take_losses()
+        latest = self._losses[(step - 1) // self._report_every * self._report_every :]
+        self._mean_loss = sum(latest) / len(latest)
+        self._reported = write_losses(self._losses, self._reported, outputs)
+        say(f"step {step:,}/{self._steps:,}  epoch {step / self._per_epoch:.2f}  loss {self._mean_loss:.4f}")
+
+    def _run_test(self, label: str) -> None:
+        if self._test_samples:
+            self._accuracy = self._test_accuracy(self._test_samples)
+            say(f"test accuracy {self._accuracy:.1%} on {self._test_samples:,} {self._test.noun}{label}")
 
     def _time_the_rest(self, step: int, stepping_seconds: float) -> dict[str, float]:
         """Time a little of what a full run does between its steps, and say how much of that it would do."""

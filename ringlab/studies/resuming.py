@@ -1,6 +1,7 @@
 """Chooses the state that a resumed run goes on from, and refuses a plan that does not fit that state."""
 
 import dataclasses
+import json
 from pathlib import Path
 
 from ringlab.archive.folder import Record, RunFolder, list_runs
@@ -87,9 +88,22 @@ def _misfit(plan: Plan, training: Training, holder: RunFolder) -> str | None:
 def _too_short(plan: Plan, training: Training, holder: RunFolder, record: Record) -> str | None:
     train, was, role = training.train, record["workload"], main_role(record)
     files = (path for rank in checkpoint_folders(holder, record) for path in rank.folder.glob("checkpoints/step-*.pt"))
-    saved = max((int(number) for path in files if (number := path.stem.removeprefix("step-")).isdecimal()), default=0)
+    by_step = {int(number): path for path in files if (number := path.stem.removeprefix("step-")).isdecimal()}
+    if not by_step:
+        return None
+    saved = max(by_step)
     batch_then = was["batch_size"] * was["accumulate"] * len(role["nodes"]) * role["nproc"]
     batch_now = (train.batch_size or 0) * train.accumulate * len(plan.main.nodes) * (plan.main.nproc or 0)
     if train.steps and train.steps < saved and train.steps * batch_now < saved * batch_then:
         return f"its checkpoint has {saved:,} steps already, which is more than train.steps={train.steps}"
+    if train.epochs and train.epochs < (epochs := _epochs_done(by_step[saved])):
+        return f"its checkpoint has {epochs:g} epochs already, which is more than train.epochs={train.epochs}"
     return None
+
+
+def _epochs_done(checkpoint: Path) -> float:
+    """Early checkpoints have no such file. Then the trainer checks the length when it has read the data."""
+    try:
+        return float(json.loads(checkpoint.with_suffix(".json").read_bytes())["epochs"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return 0

@@ -71,6 +71,9 @@ def zero_4_kib(path):
 def test_a_checkpoint_with_zeroed_bytes_gives_way_to_the_one_before(learn, tmp_path):
     learn("--steps=6")
     whole = json.loads((tmp_path / "results.json").read_text())
+    assert "going on after step 6\n" in learn("--steps=6")
+    assert json.loads((tmp_path / "results.json").read_text()) == whole
+    (tmp_path / "checkpoints/step-000000006.pt").unlink()
     assert "going on after step 4\n" in learn("--steps=6")
     assert json.loads((tmp_path / "results.json").read_text()) == whole
     zero_4_kib(tmp_path / "checkpoints/step-000000006.pt")
@@ -80,13 +83,23 @@ def test_a_checkpoint_with_zeroed_bytes_gives_way_to_the_one_before(learn, tmp_p
 def test_a_checkpoint_without_the_later_keys_is_loaded(learn, tmp_path):
     learn("--steps=2")
     saved = torch.load(path := tmp_path / "checkpoints/step-000000002.pt")
-    torch.save({key: saved[key] for key in saved.keys() - {"id", "data", "order", "compression"}}, path)
+    torch.save({key: saved[key] for key in saved.keys() - {"id", "data", "order", "compression", "epochs"}}, path)
     assert "going on after step 2\n" in learn("--steps=3")
 
 
 def test_a_larger_batch_goes_on_from_as_many_samples_though_its_epoch_has_fewer_steps(learn):
     learn("--steps=8")
     assert "going on after step 2, though not exactly" in learn("--batch-size=8", "--epochs=1")
+
+
+def test_a_length_that_the_checkpoint_has_passed_stops_the_trainer_and_deletes_nothing(learn, tmp_path):
+    learn("--batch-size=4", "--epochs=2")
+    before = {path: path.read_bytes() for path in tmp_path.glob("checkpoints/*")}
+    assert json.loads(max(tmp_path.glob("checkpoints/*.json")).read_text()) == {"epochs": 2}
+    for shorter in (["--steps=1"], ["--epochs=1"], ["--epochs=1", "--batch-size=1"]):
+        with pytest.raises(SystemExit, match="already, which is more than train"):
+            learn(*shorter)
+    assert {path: path.read_bytes() for path in tmp_path.glob("checkpoints/*")} == before
 
 
 def test_training_does_not_go_on_with_another_text(learn, tmp_path):

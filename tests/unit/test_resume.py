@@ -45,6 +45,7 @@ class Archive:
         if step:
             (run.node(0) / "checkpoints").mkdir(parents=True)
             (run.node(0) / f"checkpoints/step-{step:09}.pt").touch()
+            (run.node(0) / f"checkpoints/step-{step:09}.json").write_text(json.dumps({"epochs": step / 4}))
         return run
 
     def sweep(self, line, *statuses):
@@ -107,6 +108,8 @@ def test_a_lengthened_resume_keeps_its_batch_and_saves_its_model(archive):
         (TINY, "data=synthetic", "other data"),
         (TINY, "payload=infer", "did not run payload=infer"),
         (TINY, "train.steps=5", "8 steps already"),
+        (TINY, "train.epochs=1", "2 epochs already"),
+        (f"{TINY} train.epochs=6", "train.epochs=1 train.batch_size=2", "2 epochs already"),
         ("+exp=gpt_shakespeare hardware=cpu data.file=edited", "", "another text"),
         (f"{TINY} payload=infer infer.weights=edited", "", "other weights"),
         (f"{TINY} payload=infer", "infer.weights=edited", "other weights"),
