@@ -40,12 +40,12 @@ class Pbs:
     def submission(self, job: JobPlan, folder: str) -> list[str]:
         return ["qsub", FILE_NAME]
 
-    def find(self, ask: Ask, folder: str) -> str | None:
+    def find(self, ask: Ask, folder: str) -> list[str]:
         reply = ask(["qstat", "-f"])
         if reply.status:
             raise Unreachable(f"qstat does not answer: {reply.complaint}")
         jobs = reply.output.replace("\n\t", "").split("Job Id: ")[1:]
-        return next((job.split()[0] for job in jobs if f"/{PurePosixPath(folder).name}/archive/" in job), None)
+        return [job.split()[0] for job in jobs if f"/{PurePosixPath(folder).name}/archive/" in job]
 
     def state(self, ask: Ask, job_id: str) -> JobState:
         reply = ask(["qstat", "-f", job_id])

@@ -51,8 +51,8 @@ class Queue(Protocol):
     def submission(self, job: JobPlan, folder: str) -> list[str]:
         """Return the command that submits the job, to be run in its folder."""
 
-    def find(self, ask: Ask, folder: str) -> str | None:
-        """Return the id of the job that was submitted from this folder. Raise Unreachable if that is not known."""
+    def find(self, ask: Ask, folder: str) -> list[str]:
+        """List the ids of the jobs submitted from a folder of this name. Raise Unreachable if that is not known."""
 
     def state(self, ask: Ask, job_id: str) -> JobState:
         """Raise Unreachable if the scheduler does not answer."""

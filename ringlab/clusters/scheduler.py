@@ -79,7 +79,10 @@ class SchedulerCluster:
         assert plan.job
         ask, grace_seconds = self._ask(nodes), plan.checkpoints.grace_seconds
         job = Job(plan.job.allocation or "", None, self.queue.name(ask), plan.job.requeues, grace_seconds)
-        nodes[0].call("write_script", path=folder, name=JOB_FILE, text=json.dumps(dataclasses.asdict(job)))
+        # A resume has the folder of the run before it, whose job the scheduler may still list.
+        earlier_ids = self.queue.find(ask, folder) if plan.resumes and not plan.job.allocation else []
+        submission = {**dataclasses.asdict(job), "earlier_ids": earlier_ids}
+        nodes[0].call("write_script", path=folder, name=JOB_FILE, text=json.dumps(submission))
         nodes[0].call("write_script", path=folder, name=FILE_NAME, text=plan.script)
         if plan.job.allocation:
             dropped, added = self.queue.step_variables, {self.queue.folder_variable: folder}
@@ -96,11 +99,15 @@ class SchedulerCluster:
         left = nodes[0].call("submission", path=folder, script_name=FILE_NAME)
         if not left:
             return None
-        job = Job(**json.loads(left["job"])) if left["job"] else Job("")
+        submission = json.loads(left["job"]) if left["job"] else {"id": ""}
+        earlier_ids = submission.pop("earlier_ids", [])
+        job = Job(**submission)
         if job.id:  # It is in an allocation.
             return dataclasses.replace(job, script_mark=left["answer"]) if left["answer"] else None
-        printed = re.search(self.queue.id_pattern, left["answer"], re.MULTILINE)
-        job_id = printed[0] if printed else self.queue.find(self._ask_about(nodes, job), folder)
+        if printed := re.search(self.queue.id_pattern, left["answer"], re.MULTILINE):
+            return dataclasses.replace(job, id=printed[0])
+        listed = self.queue.find(self._ask_about(nodes, job), folder)
+        job_id = next((found for found in listed if found not in earlier_ids), None)
         if not job_id and left["waiting"]:
             raise Unreachable(f"{self.queue.submitter} has not answered yet")
         return dataclasses.replace(job, id=job_id) if job_id else None

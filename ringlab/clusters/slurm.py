@@ -66,13 +66,13 @@ class Slurm:
     def submission(self, job: JobPlan, folder: str) -> list[str]:
         return [*self._sbatch(job), f"--output={_literal(f'{folder}/archive/job.log')}", "--parsable", FILE_NAME]
 
-    def find(self, ask: Ask, folder: str) -> str | None:
+    def find(self, ask: Ask, folder: str) -> list[str]:
         reply = ask(["squeue", "--noheader", "--states=all", "--me", "--format=%i %Z"])
         if reply.status:
             raise Unreachable(f"squeue does not answer: {reply.complaint}")
         # By its name alone, since Slurm may know the path with its links resolved.
         ours = (line for line in reply.output.splitlines() if line.endswith(f"/{PurePosixPath(folder).name}"))
-        return next((line.split()[0] for line in ours), None)
+        return [line.split()[0] for line in ours]
 
     def state(self, ask: Ask, job_id: str) -> JobState:
         reply = ask(["squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%S|%r"])

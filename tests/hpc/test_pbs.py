@@ -47,7 +47,7 @@ def test_a_job_can_be_refused_cancelled_in_the_queue_and_cancelled_as_it_runs(pb
     assert (record["status"], record["job"]["reason"]) == ("queued", "Not Running: Insufficient nodes")
     assert pbs.ask("cancel")["status"] == "cancelled"
 
-    pbs.run("--detach", "nproc=12", "--", "sh", "-c", "echo started; sleep 200")
+    pbs.run("--detach", "nproc=12", "--", "sh", "-c", '[ "$PBS_O_WORKDIR" = "$PWD" ] && echo started; sleep 200')
     pbs.wait_for_ranks(24)
     pbs.ask("cancel")
     pbs.assert_archived("cancelled")
@@ -73,4 +73,4 @@ def test_a_job_whose_id_was_never_printed_is_found_by_its_folder():
     job = "Job Id: {0}.pbs\n    job_state = H\n    Output_Path = login:/home/me/runs/{1}/arch\n\tive/pbs.log\n\n"
     listing = job.format(7, "other-a-0") + job.format(8, "a-0")
     found = [Pbs().find(lambda _: Reply(0, listing, ""), f"/link/runs/{name}") for name in ("a-0", "b-0")]
-    assert found == ["8.pbs", None]
+    assert found == [["8.pbs"], []]

@@ -3,12 +3,14 @@
 import json
 import os
 import signal
+from types import SimpleNamespace
 
 import pytest
 
 from ringlab.clusters.agent import Unreachable
 from ringlab.clusters.pbs import Pbs
 from ringlab.clusters.queues import Reply
+from ringlab.clusters.scheduler import SchedulerCluster
 from ringlab.clusters.slurm import Slurm
 from tests.support.waiting import wait_for
 
@@ -54,8 +56,13 @@ def test_a_job_is_stopped_ahead_of_its_time_limit_and_a_save_that_slurm_kills_is
     assert (record["failure"]["cause"], cut["ranks"], cut["killed_by"]) == ("time_limit", ["rank 1"], "scheduler")
 
 
-@pytest.mark.parametrize("printed", ["", ">/dev/null"])
-def test_a_job_is_found_again_if_the_controller_dies_during_sbatch(ssh, slurm, printed):
+@pytest.mark.parametrize(("printed", "resumes"), [("", False), (">/dev/null", True)])
+def test_a_job_is_found_again_if_the_controller_dies_during_sbatch(ssh, slurm, printed, resumes):
+    ssh.write(
+        "run.sh", 'cd "$RINGLAB_CHECKPOINT_DIR"; [ -e saved ] || { touch saved; exit 3; }; echo started; sleep 200'
+    )
+    if resumes:
+        ssh.run("--", "sh", "run.sh", status=1)
     (ssh.home / "bin").mkdir()
     (ssh.home / "bin/sbatch").write_text(
         f'#!/bin/sh\ncase "$*" in *--test-only*) exec /usr/bin/sbatch "$@";; esac\n/usr/bin/sbatch "$@" {printed}\n'
@@ -63,7 +70,8 @@ def test_a_job_is_found_again_if_the_controller_dies_during_sbatch(ssh, slurm, p
     )
     (ssh.home / "bin/sbatch").chmod(0o755)
     (ssh.home / ".bash_profile").write_text('PATH="$HOME/bin:$PATH"')
-    controller = ssh.spawn(*ssh.cluster, "--", ssh.add("brief.py"), "200")
+    arguments = ["resume"] if resumes else [*ssh.cluster, "--", ssh.add("brief.py"), "200"]
+    controller = ssh.spawn(*arguments)
     wait_for((ssh.home / "submitted").exists)
     os.killpg(controller.pid, signal.SIGKILL)
     (ssh.home / "submitted").unlink()
@@ -83,6 +91,27 @@ def test_a_held_job_keeps_its_folder_whose_path_has_a_percent_sign(ssh, slurm):
     wait_for(lambda: slurm.job(job_id, "%T") == "SPECIAL_EXIT")
     assert (ssh.ask("status")["status"], len(list(work_dir.glob("*-0/archive/job.log")))) == ("queued", 1)
     assert (ssh.ask("cancel")["status"], list(work_dir.iterdir())) == ("cancelled", [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "line"), [("slurm", "{} /runs/a-0\n"), ("pbs", "Job Id: {}\n    Output_Path = /runs/a-0/archive/log\n")]
+)
+@pytest.mark.parametrize(
+    ("listed", "waiting", "expected"),
+    [("78", False, "8"), ("87", True, "8"), ("7", True, "unknown"), ("7", False, None)],
+)
+def test_the_job_of_the_run_before_is_not_taken_for_that_of_a_resume(kind, line, listed, waiting, expected):
+    answers = {
+        "submission": {"job": json.dumps({"id": "", "earlier_ids": ["7"]}), "answer": "", "waiting": waiting},
+        "command": [0, "".join(map(line.format, listed)), ""],
+    }
+    login = SimpleNamespace(call=lambda request, **_: answers[request])
+    try:
+        job = SchedulerCluster(SimpleNamespace(kind=kind)).find_job([login], "/runs/a-0")
+        found = job and job.id
+    except Unreachable:
+        found = "unknown"
+    assert found == expected
 
 
 @pytest.mark.parametrize(
