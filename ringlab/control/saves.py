@@ -3,14 +3,19 @@
 A save may be several files on several nodes, so the unit is a folder, by its name in the archive.
 """
 
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
 
 from ringlab.archive.listing import Listing
+from ringlab.node.results import is_log, is_state, without_numbers
 from ringlab.node.transfer import Header
 
 SETTLE_SECONDS = 12.0  # How long a folder that keeps changing may wait. A log beside a checkpoint never rests.
 SAVE_SECONDS = 120.0  # How long a file may be open and still be taken for part of a save.
+NEW_FOLDER_SECONDS = 600.0  # The same in a folder such as step-50, which is worse than none until it is whole.
+GAP_SECONDS = 5.0  # The longest pause between two files of such a folder.
 
 _CONTENT = ("kind", "size_bytes", "mtime_ns", "target")
 
@@ -24,6 +29,7 @@ def differs(listed: Header, archived: Header | None) -> bool:
 class Saves:
     def __init__(self) -> None:
         self._changed_at: dict[str, float] = {}  # By folder.
+        self._written_at: dict[str, float] = {}  # The same, by a change to a file that no process has open.
         self._waiting_since: dict[str, float] = {}
         self._copied_at: dict[str, float] = {}
         self._opened_at: dict[File, float] = {}
@@ -32,12 +38,15 @@ class Saves:
 
     def hear(self, node: int, header: Header, now: float) -> None:
         """Learn of a change on a node."""
-        if header["kind"] == "busy":
-            self._opened_at.setdefault((node, header["path"]), now)
+        name, folder = header["path"], os.path.dirname(header["path"])
+        if header["kind"] == "busy" and not is_log(name):
+            self._opened_at.setdefault((node, name), now)
         else:
-            self._opened_at.pop((node, header["path"]), None)
+            self._opened_at.pop((node, name), None)
         if header["kind"] != "folder":
-            self._changed_at[os.path.dirname(header["path"])] = now
+            self._changed_at[folder] = now
+        if header["kind"] in ("file", "link") and (not is_log(name) or "latest" in os.path.basename(name)):
+            self._written_at[folder] = now
 
     def ready(self, listed: dict[int, Listing], archived: dict[int, Listing], now: float) -> list[File]:
         """Choose what to copy, of the nodes that answered. `now` is when they did."""
@@ -46,7 +55,8 @@ class Saves:
             by_folder.setdefault(os.path.dirname(name), []).append((node, name))
         self._waiting_since = {folder: self._waiting_since.get(folder, now) for folder in by_folder}
         silent = {os.path.dirname(name) for node in archived.keys() - listed.keys() for name in archived[node]}
-        chosen = []
+        next_saves = _next_saves(by_folder, archived)
+        chosen, pausing = set(), set()
         for folder, files in by_folder.items():
             waited = now - self._waiting_since[folder]
             opened = self._opened_in(folder)
@@ -54,9 +64,26 @@ class Saves:
             # A file that was open when the last save was copied is a log, and no part of the next.
             saving = any(at > self._copied_at.get(folder, now) for at in opened) or folder in silent
             replaces = any(name in archived[node] for node, name in files)
-            if not (unsettled and waited < SETTLE_SECONDS) and not (replaces and saving and waited < SAVE_SECONDS):
-                chosen += files
-        return chosen
+            save = next_saves.get(folder) if waited < NEW_FOLDER_SECONDS else None
+            if (replaces and saving and waited < SAVE_SECONDS) or (save and self._is_open(save)):
+                continue
+            if (unsettled and waited < SETTLE_SECONDS) or (save and now - self._last_written(save) < GAP_SECONDS):
+                pausing.add(folder)
+            else:
+                chosen.add(folder)
+        chosen.update([folder for folder in pausing if self._goes_with(folder, chosen)])
+        return [file for folder, files in by_folder.items() if folder in chosen for file in files]
+
+    def _is_open(self, top: str) -> bool:
+        return any(name.startswith(f"{top}/") for _, name in self._opened_at)
+
+    def _last_written(self, top: str) -> float:
+        return max((at for folder, at in self._written_at.items() if f"{folder}/".startswith(f"{top}/")), default=0.0)
+
+    def _goes_with(self, folder: str, chosen: set[str]) -> bool:
+        """A file such as `latest` may name a folder below it that was written before it."""
+        above = (self._written_at.get(parent, -math.inf) for parent in _parents(folder) if parent in chosen)
+        return not self._opened_in(folder) and any(at >= self._written_at.get(folder, 0.0) for at in above)
 
     def _opened_in(self, folder: str) -> list[float]:
         return [at for (_, name), at in self._opened_at.items() if os.path.dirname(name) == folder]
@@ -67,6 +94,7 @@ class Saves:
         Such a file is the start of another save, and spoils its folder. If it does so twice in a row it is a log.
         """
         torn = {os.path.dirname(name) for _, name in missed - self._restless}
+        torn.update([parent for folder in torn for parent in _parents(folder)])
         self._restless = self._restless.difference(files) | missed
         for folder in {os.path.dirname(name) for _, name in files} - torn:
             self._copied_at[folder] = listed_at
@@ -86,6 +114,24 @@ class Saves:
             if now - gone_at > SETTLE_SECONDS
             and not any(abs(opened_at - gone_at) <= SETTLE_SECONDS for opened_at in self._opened_at.values())
         ]
+
+
+def _parents(name: str) -> list[str]:
+    """List them from the outermost."""
+    return [str(parent) for parent in reversed(PurePosixPath(name).parents)]
+
+
+def _next_saves(folders: Iterable[str], archived: dict[int, Listing]) -> dict[str, str]:
+    """Map each folder to the new one such as step-50 that holds it, where the archive has a step-40."""
+    filled = {os.path.dirname(name) for own in archived.values() for name in own if is_state(name)}
+    known = filled.union(*map(_parents, filled))
+    patterns = set(map(without_numbers, known))
+    saves = {}
+    for folder in folders:
+        new = (top for top in (*_parents(folder), folder) if top not in known)
+        if save := next((top for top in new if without_numbers(top) in patterns), None):
+            saves[folder] = save
+    return saves
 
 
 def _behind(listed: dict[int, Listing], archived: dict[int, Listing]) -> Iterator[File]:

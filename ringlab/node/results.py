@@ -35,7 +35,8 @@ _CACHES_AND_LOGINS = (
     ".ssh",
 )
 _BESIDE_CODE = re.compile(rf"({WORKDIR}|{ABOVE}\d+)(/|$)")
-_CHECKPOINT = re.compile(r"(?!outputs/)([^/]+/)?checkpoints(/|$)")
+_LOG = re.compile(r"\.(log|out|err|txt|[ct]sv|jsonl|wandb)$|tfevents|^logs?$|^std(out|err)$")
+_CHECKPOINT = re.compile(r"(?!(outputs|superseded|previous-save)/)([^/]+/)?checkpoints(/|$)")
 
 Stamps = dict[str, list[int]]
 
@@ -95,6 +96,11 @@ def is_beside_code(name: str) -> bool:
 def is_state(name: str) -> bool:
     """Whether a script finds it again after a retry or a resume."""
     return is_beside_code(name) or bool(_CHECKPOINT.match(name))
+
+
+def is_log(name: str) -> bool:
+    """Whether such a file is usually kept open, and so is no sign of a save."""
+    return bool(_LOG.search(os.path.basename(name)))
 
 
 def without_numbers(name: str) -> str:
@@ -169,6 +175,16 @@ def find_results(folder: NodeFolder, with_copies: bool = False) -> list[Entry]:
             with contextlib.suppress(FileNotFoundError):
                 found[name] = Entry(name, path, path.lstat())
     return [found[name] for name in sorted(found)]
+
+
+def current_copies(folder: NodeFolder, own: list[Entry]) -> list[Entry]:
+    """List the copies of other nodes' files, but for the shards of a save that this node has gone past."""
+    if not folder.copies.exists():
+        return []
+    names, copied_at = {entry.name for entry in own}, folder.copies.stat().st_mtime_ns
+    passed = {without_numbers(e.name) for e in own if not e.is_folder and e.status.st_mtime_ns > copied_at}
+    copies = (entry for entry in find_results(folder, with_copies=True) if entry.name not in names)
+    return [entry for entry in copies if without_numbers(entry.name) not in passed]
 
 
 def _out_of_the_way(entry: Entry, taken: set[str]) -> Entry:

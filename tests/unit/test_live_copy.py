@@ -29,7 +29,8 @@ def play(story, seconds=150):
     return history
 
 
-A, B, LOG = (0, "out/a"), (1, "out/b"), (0, "out/log")
+A, B, LOG = (0, "out/a"), (1, "out/b"), (0, "out/progress")
+TOP = "checkpoints"
 
 STORIES = {
     "a finished file": ({0: {A: 1}}, {3: {"out/a": 1}}),
@@ -39,6 +40,23 @@ STORIES = {
         {3: {"out/a": 1, "out/b": 1}, 90: {"out/a": 2, "out/b": 2}},
     ),
     "a log that stays open beside it": ({0: {LOG: OPEN, A: 1}, 30: {A: 2}}, {12: {"out/a": 1}, 33: {"out/a": 2}}),
+    "a log that is opened later": (
+        {0: {A: 1}, 9: {(0, "out/eval.log"): OPEN}, 15: {A: 2}},
+        {3: {"out/a": 1}, 18: {"out/a": 2}},
+    ),
+    "a folder for each save, whose files come one by one": (
+        {
+            0: {(0, f"{TOP}/1/a"): 1},
+            30: {(0, f"{TOP}/2/a"): 2, (1, f"{TOP}/2/part/b"): OPEN},
+            90: {(1, f"{TOP}/2/part/b"): 2},
+            93: {(0, f"{TOP}/2/c"): 2},
+        },
+        {3: {f"{TOP}/1/a": 1}, 99: {f"{TOP}/1/a": 1, f"{TOP}/2/a": 2, f"{TOP}/2/c": 2, f"{TOP}/2/part/b": 2}},
+    ),
+    "a file that names the newest folder": (
+        {0: {(0, f"{TOP}/1/a"): 1}, 30: {(0, f"{TOP}/2/a"): 2, (0, f"{TOP}/latest"): 2}},
+        {3: {f"{TOP}/1/a": 1}, 33: {f"{TOP}/1/a": 1, f"{TOP}/2/a": 2, f"{TOP}/latest": 2}},
+    ),
     "a folder that never rests": (
         {now: {A: now} for now in range(0, 30, 3)},
         {12: {"out/a": 12}, 27: {"out/a": 27}},
