@@ -1,10 +1,11 @@
-"""Finds the ranks that were killed while they were still acting on TERM, and so may have left half a save."""
+"""Finds the saves that were cut short: by the ranks that were killed while acting on TERM, and by the files."""
 
 from typing import Any
 
 from ringlab.analysis.findings import Finding, finding
-from ringlab.archive.folder import Record
+from ringlab.archive.folder import Record, RunFolder
 from ringlab.archive.reading import RankFiles
+from ringlab.archive.torn import has_spare, torn_files
 
 _Event = dict[str, Any]
 
@@ -33,3 +34,16 @@ def save_findings(record: Record, ranks: list[RankFiles], events: list[_Event], 
         numbers = {"attempt": attempt, "killed_by": by, "grace_seconds": began["grace_seconds"]}
         findings.append(finding("save_cut_short", killed[0], message, ranks=[r.label for r in killed], **numbers))
     return findings
+
+
+def torn_findings(run: RunFolder, record: Record) -> list[Finding]:
+    """There is at most one, which names the first such file."""
+    torn = [(node, name) for node in range(record["nodes"]) for name in torn_files(run, node)]
+    if not torn:
+        return []
+    node, name = torn[0]
+    files = [f"nodes/{node}/{name}" for node, name in torn]
+    message = f"the save of {files[0]} was cut short"
+    if replaced := has_spare(run, node, name):
+        message += ", so a resume takes the one before"
+    return [finding("save_cut_short", node, message, files=files, has_previous=replaced)]

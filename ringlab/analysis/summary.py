@@ -10,7 +10,7 @@ from ringlab.analysis.contention import contention_findings
 from ringlab.analysis.memory import memory_findings, read_footprint
 from ringlab.analysis.outcome import Events, decide_outcome
 from ringlab.analysis.rehearsal import project
-from ringlab.analysis.saves import save_findings
+from ringlab.analysis.saves import save_findings, torn_findings
 from ringlab.analysis.slowness import step_findings
 from ringlab.analysis.startup import summarise_startup
 from ringlab.analysis.steps import read_paces, summarise_steps
@@ -72,6 +72,8 @@ def summarise(run: RunFolder, record: Record, ended: bool) -> Record:
             ]
             cut_short = any(event.get("cause") == "rehearsed" for event in events)
             record["rehearsal"] = project(run, record, paces, footprints, limits, cut_short)
+    elif ended:
+        record["findings"] += torn_findings(run, record)
 
     notes = [f"Node {e['node']}: {e['message']}" for e in events if e["event"] == "warning"]
     if failed := first_event(marks, "probe_failed"):

@@ -21,6 +21,11 @@ def superseded_folder(run: RunFolder, index: int) -> Path:
     return run.node(index) / "superseded"
 
 
+def spare_folder(run: RunFolder, index: int) -> Path:
+    """Holds the live copies of a save that a later one has replaced, for as long as that may have been cut short."""
+    return run.node(index) / "previous-save"
+
+
 def read_listing(path: Path) -> Listing:
     try:
         return {entry["path"]: entry for entry in map(json.loads, path.read_bytes().splitlines())}

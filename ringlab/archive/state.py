@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ringlab.archive.folder import Record, RunFolder
-from ringlab.archive.listing import node_listing, read_listing, superseded_folder
+from ringlab.archive.listing import live_path, node_listing, read_listing, spare_folder, superseded_folder
 from ringlab.archive.reading import first_event, node_events
+from ringlab.archive.torn import has_spare, torn_files
 from ringlab.node.results import INHERITED, Entry, Layout, entries_under, is_state, replaces, without_numbers
 from ringlab.node.transfer import Header, describe
 
@@ -37,21 +38,24 @@ def has_state(run: RunFolder) -> bool:
 def read_state(run: RunFolder, record: Record) -> list[Saved]:
     """List it by node, parents first, without the files that are known to be from another save than the rest."""
     nodes = range(record["nodes"])
-    lost = [node for node in nodes if not run.checksums(node).exists()]
-    state = [saved for node in nodes for saved in _of_node(run, record, node, bool(lost))]
+    lost = [node for node in nodes if live_path(run, node).exists() or not run.checksums(node).exists()]
+    undone = {os.path.dirname(name) for node in nodes for name in torn_files(run, node) if has_spare(run, node, name)}
+    state = [saved for node in nodes for saved in _of_node(run, record, node, bool(lost), undone)]
     written = {saved.name: saved.header["origin"] for saved in state if not saved.header["origin"]}
     state = [s for s in state if not (s.name in written and replaces(written[s.name], s.header["origin"]))]
     unfinished = tuple(f"{name}/" for name in _saves_without(lost, state))
     return [saved for saved in state if not f"{saved.name}/".startswith(unfinished)]
 
 
-def _of_node(run: RunFolder, record: Record, node: int, any_lost: bool) -> list[Saved]:
+def _of_node(run: RunFolder, record: Record, node: int, any_lost: bool, undone: set[str]) -> list[Saved]:
+    """In the `undone` folders the last save was cut short, and the one before takes its place."""
     root, listing = run.node(node), node_listing(run, node)
     entries = {entry.name: entry for entry in entries_under(root) if is_state(entry.name)}
-    if any_lost:
-        superseded = superseded_folder(run, node)
-        listing |= read_listing(superseded / "checksums.jsonl")
-        entries |= {entry.name: entry for entry in entries_under(superseded) if entry.name in listing}
+    for folder, whole in ((spare_folder(run, node), False), (superseded_folder(run, node), any_lost)):
+        older = read_listing(folder / "checksums.jsonl")
+        older = {name: entry for name, entry in older.items() if whole or os.path.dirname(name) in undone}
+        listing |= older
+        entries |= {entry.name: entry for entry in entries_under(folder) if entry.name in older}
     started = first_event(node_events(run, node), "started") if record.get("resume_of") else None
     state = []
     for name, entry in sorted(entries.items()):

@@ -2,12 +2,22 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Collection
 from pathlib import Path
 
 from ringlab.archive.folder import RunFolder
-from ringlab.archive.listing import Listing, live_path, read_listing, superseded_folder, write_listing
-from ringlab.archive.reading import node_events
+from ringlab.archive.listing import (
+    Listing,
+    live_path,
+    node_listing,
+    read_listing,
+    spare_folder,
+    superseded_folder,
+    write_listing,
+)
+from ringlab.archive.reading import first_event, node_events
+from ringlab.archive.torn import starts_as_zip, torn_files
 from ringlab.clusters.agent import Gone, NodeProblem
 from ringlab.clusters.cluster import Nodes
 from ringlab.control.live_copy import remove_copies
@@ -46,6 +56,15 @@ def collect_node(run: RunFolder, nodes: Nodes, index: int, path: str, lost: Coll
     return repairs
 
 
+def is_wiped(run: RunFolder, nodes: Nodes, index: int, path: str) -> bool:
+    """Whether a node answers but no longer has the run's folder, as when it has been set up anew."""
+    if run.checksums(index).exists() or first_event(node_events(run, index), "ended"):
+        return False
+    with contextlib.suppress(RinglabError):
+        return bool(nodes[index].call("missing_folders", paths=[path]))
+    return False
+
+
 def _repair(run: RunFolder, nodes: Nodes, index: int) -> list[str]:
     container = run.read_json("hardware.json")[index].get("container")
     caps, engines = not nodes.cluster.one_machine, [container["engine"]] if container else []
@@ -64,13 +83,14 @@ def _fetch(run: RunFolder, nodes: Nodes, index: int, path: str, lost: Collection
         for name, entry in live.items()
         if entry.get("size_bytes", 0) >= _WORTH_CHECKING_BYTES and _is_sound(root / name, entry)
     }
-    shared_folders = _folders_with_shards(run, lost, live)
+    kept_in = {os.path.dirname(name): spare_folder(run, index) for name in live if _is_checkpoint(root, name)}
+    kept_in |= dict.fromkeys(_folders_with_shards(run, lost, live), superseded_folder(run, index))
     receiver = Receiver(Layout(root), incoming)
 
     def receive(header: Header, data: bytes) -> None:
         name = header["path"]
-        if name in live and os.path.dirname(name) in shared_folders and "sha256" in header:
-            _keep_superseded(run, index, live[name], header)
+        if name in live and "sha256" in header and (folder := kept_in.get(os.path.dirname(name))):
+            _keep_old(root, folder, live[name], header)
         if header.get("archived"):
             receiver.put(header)
         elif not receiver.take(header, data):
@@ -79,7 +99,12 @@ def _fetch(run: RunFolder, nodes: Nodes, index: int, path: str, lost: Collection
 
     try:
         exists = nodes[index].call(
-            "collect", path=path, archived=archived, on_item=receive, patience_seconds=_PATIENCE_SECONDS
+            "collect",
+            path=path,
+            archived=archived,
+            with_copies=_has_last_copies(run, index, lost),
+            on_item=receive,
+            patience_seconds=_PATIENCE_SECONDS,
         )
     finally:
         incoming.unlink(missing_ok=True)
@@ -88,7 +113,8 @@ def _fetch(run: RunFolder, nodes: Nodes, index: int, path: str, lost: Collection
     receiver.finish()
     files = [entry for entry in (arrived if exists else live).values() if entry["kind"] == "file"]
     write_listing(run.checksums(index), ({key: entry[key] for key in _LISTED} for entry in files))
-    live_path(run, index).unlink(missing_ok=True)
+    if exists:  # Otherwise it stays, as the sign that the live copy is all there is.
+        live_path(run, index).unlink(missing_ok=True)
 
 
 def _is_sound(path: Path, entry: Header) -> bool:
@@ -105,11 +131,28 @@ def _folders_with_shards(run: RunFolder, lost: Collection[int], live: Listing) -
     }
 
 
-def _keep_superseded(run: RunFolder, index: int, old: Header, new: Header) -> None:
-    """A lost node's part of a checkpoint is of use only with the other nodes' parts of the same save."""
-    path = run.node(index) / old["path"]
+def _is_checkpoint(root: Path, name: str) -> bool:
+    return is_state(name) and starts_as_zip(root / name)
+
+
+def _keep_old(root: Path, folder: Path, old: Header, new: Header) -> None:
+    """The new file is of no use if another part of its save was lost with a node, or was cut short."""
+    path = root / old["path"]
     if old.get("sha256") not in (None, new["sha256"]) and _is_sound(path, old):
-        folder = superseded_folder(run, index)
         listing = folder / "checksums.jsonl"
         path.replace(safe_path(folder, old["path"]))
         write_listing(listing, [*read_listing(listing).values(), old])
+
+
+def drop_spares(run: RunFolder, nodes: int) -> None:
+    """Call it once every node is collected."""
+    spares = [folder for node in range(nodes) if (folder := spare_folder(run, node)).exists()]
+    if spares and not any(torn_files(run, node) for node in range(nodes)):
+        for folder in spares:
+            shutil.rmtree(folder)
+
+
+def _has_last_copies(run: RunFolder, index: int, lost: Collection[int]) -> bool:
+    """Whether this node is to hand in what it got from a lost node for a retry, since the archive has none of it."""
+    first_left = min(set(range(len(lost) + 1)).difference(lost))
+    return index == first_left and any(not any(map(is_state, node_listing(run, node))) for node in lost)

@@ -15,7 +15,7 @@ from ringlab.archive.record import ENDED, is_complete
 from ringlab.archive.rehearsals import remember
 from ringlab.clusters.agent import Gone, Unreachable
 from ringlab.clusters.cluster import Nodes, in_parallel
-from ringlab.control.collect import collect_node
+from ringlab.control.collect import collect_node, drop_spares, is_wiped
 from ringlab.control.ec2_nodes import nodes_awake, untag_nodes
 from ringlab.control.live_copy import LiveCopy
 from ringlab.control.mirror import Mirror, News, NodeMirror
@@ -175,6 +175,8 @@ def _finish(run: RunFolder, nodes: Nodes, mirrors: list[Mirror], say: Callable[[
     record, paths = run.read(), load_whereabouts(run).paths
     journal = Journal(run.events, monotonic_seconds())
     lost = [index for index, mirror in enumerate(mirrors) if mirror.gone or not mirror.ended_at]
+    if not nodes.cluster.one_door:
+        lost += [index for index, path in enumerate(paths) if index not in lost and is_wiped(run, nodes, index, path)]
 
     def collect(index: int) -> list[str]:
         if reason := mirrors[index].gone:
@@ -190,6 +192,8 @@ def _finish(run: RunFolder, nodes: Nodes, mirrors: list[Mirror], say: Callable[[
     repairs, errors = in_parallel(collect, record["uncollected"] or range(len(paths)))
     for index, error in errors.items():
         say(f"Cannot collect node {index} ({record['hosts'][index]}): {error}")
+    if not errors:
+        drop_spares(run, len(paths))
     notes = [f"On node {index}, {repair}." for index, done in repairs.items() for repair in done]
     if read_config(run).get("code", {}).get("in_place") and (edited := edited_since(run)):
         notes.append(f"It ran in place, and these have CHANGED since they were archived: {', '.join(edited[:10])}.")

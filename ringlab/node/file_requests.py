@@ -76,10 +76,11 @@ class FileRequests(ABC):
             self.send({"item": header}, data)
         return seconds
 
-    def collect(self, path: str, archived: dict[str, list[Any]]) -> bool:
+    def collect(self, path: str, archived: dict[str, list[Any]], with_copies: bool) -> bool:
         """Send all that the run has left, and return whether it has a folder here.
 
         `archived` has the size and checksum of files that are at home already, whose content need not travel again.
+        `with_copies` adds the files that came from other nodes, as inherited.
         """
         folder = NodeFolder(Path(path))
         if not folder.spec.exists():  # It has gone, or was never shipped whole.
@@ -90,7 +91,12 @@ class FileRequests(ABC):
         layout, secrets = results.layout_of(folder), tailing.secrets_of(folder)
         restored = results.read_stamps(folder.restored)
         modes = folders.open_up(folder)
-        for entry in results.find_results(folder):
+        entries = results.find_results(folder)
+        if with_copies:
+            copies = results.current_copies(folder, entries)
+            restored.update({entry.name: entry.stamp for entry in copies})
+            entries = sorted([*entries, *copies], key=lambda entry: entry.name)
+        for entry in entries:
             header = transfer.describe(entry, layout, restored)
             header["mode"] = modes.get(entry.status.st_ino, header["mode"])
             size_bytes, digest = archived.get(entry.name, (-1, ""))

@@ -6,13 +6,13 @@ import contextlib
 import itertools
 import os
 import shutil
-import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from . import transfer
 from .folder import NodeFolder
+from .open_saves import open_for_writing
 from .pacing import Pacer, shared_link
 from .results import Entry, discard, find_results, is_ranks_own, layout_of, read_stamps
 from .transfer import Header, Item
@@ -23,19 +23,6 @@ _BATCH_SECONDS = 0.1
 _LEAST_BATCH_BYTES = 4 << 10
 _HEADER_BYTES = 250
 _SPARE_BYTES = 1 << 30  # Of the disk, which the ranks need more than we do.
-
-
-def open_for_writing(root: Path) -> set[str]:
-    """Name the files under `root` that a process of this machine may still write to."""
-    found = set()
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError):
-            for number in os.listdir(f"/proc/{pid}/fd"):
-                link = f"/proc/{pid}/fd/{number}"
-                with contextlib.suppress(OSError):
-                    if (path := os.readlink(link)).startswith(f"{root}/") and os.lstat(link).st_mode & stat.S_IWUSR:
-                        found.add(path)
-    return found
 
 
 class Offer:

@@ -7,6 +7,7 @@ import functools
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from .link import Board
 from .loop import Loop
 from .memory import MemoryGuard
 from .network import bind_free_port
+from .open_saves import is_saving
 from .servers import Servers, start_child
 from .spec import NodeSpec, RoleSpec
 from .start_errors import start_error
@@ -275,7 +277,10 @@ def stop_ranks(roles: list[Ranks], around: Surroundings, others: Callable[[], se
         around.loop.wait(lambda: any(ranks.told_by_scheduler for ranks in roles), _WITNESS_SECONDS)
     # A second TERM would interrupt the handler that the first has started.
     told = others() if any(ranks.told_by_scheduler for ranks in roles) else set()
-    termination = Termination(running(), grace_seconds, CHILD_TERM_SECONDS, told)
+    began = time.monotonic()
+    if not may_save(running()):  # TERM would kill them at once, and leave half of a checkpoint.
+        around.loop.wait(lambda: not is_saving(others()), grace_seconds)
+    termination = Termination(running(), grace_seconds - (time.monotonic() - began), CHILD_TERM_SECONDS, told)
 
     def over() -> bool:
         # A store stays to the last, since a save may need it.

@@ -15,7 +15,7 @@ from .folder import NodeFolder
 from .inotify import FileWatcher
 from .link import Change, Follower, Leader
 from .loop import Loop
-from .offer import open_for_writing
+from .open_saves import open_for_writing
 from .results import Entry, without_numbers
 
 _MOST_WATCHED = 4096  # The newest. The kernel's limit is for all of a user's programs.

@@ -32,15 +32,18 @@ _REMEDIES = {
     "within a scheduler's own limit.",
     "behind_rehearsal": "`orchestrate compare` with that rehearsal says what differs.",
 }
-# Contention with no other process to move. The finding's number tells which it is.
-_HOST_REMEDIES = {
+# For a kind with several causes. A field of the finding tells which it is.
+_REMEDIES_BY_FIELD = {
+    "has_previous": "Have the script save under a temporary name and then rename the file.",
     "steal_share": "The virtual machine's host is busy, and the times may be too long. Repeat, or use dedicated cores.",
     "throttled_cores": "Raise the CPU quota of the job or container, or use fewer threads and loader workers.",
 }
 
 
 def remedy(finding: Finding) -> str:
-    return next((words for key, words in _HOST_REMEDIES.items() if key in finding), _REMEDIES.get(finding["kind"], ""))
+    return next(
+        (words for key, words in _REMEDIES_BY_FIELD.items() if key in finding), _REMEDIES.get(finding["kind"], "")
+    )
 
 
 def _status_words(record: Record) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import stat
 
@@ -75,10 +74,7 @@ def test_what_was_copied_during_the_run_outlasts_all_its_nodes(ssh):
 
     os.kill(controller.pid, signal.SIGKILL)
     for node in ssh.nodes:
-        for pid in node.processes():
-            os.kill(pid, signal.SIGKILL)
-    for folder in ssh.node_folders():
-        shutil.rmtree(folder)
+        node.wipe()
     lost = json.loads(ssh.type("attach", "--json", status=1).stdout)
     assert ssh.ask("resume")["resume_of"] == lost["id"]
     assert [ssh.log(0), ssh.log(1)] == ["part 0\npart 1\n0.9\n"] * 2
@@ -97,3 +93,45 @@ def test_a_node_loses_its_old_copies_of_the_shards_that_another_has_saved_again(
     local.ask("resume", "nodes=2", "nproc=1")
     assert local.log(0).split() == ["best-0:old", "best-1:old", "shard-0:new", "slow:new"]
     assert local.log(1).split() == ["best-1:old", "shard-1:new", "slow:old"]  # It may have yet to load that one.
+
+
+def test_a_save_that_a_crash_cut_short_gives_way_to_the_one_before_on_every_node(ssh):
+    script = """
+        import os, pathlib, time, zipfile
+        path = pathlib.Path(f"out/rank{os.environ['RANK']}.pt")
+        if path.exists():
+            raise SystemExit(print(zipfile.ZipFile(path).namelist()))
+        path.parent.mkdir()
+        for step in "12":
+            with zipfile.ZipFile(path, "w") as file:
+                file.writestr(step, bytes(1000))
+            while not os.path.exists("go"):
+                time.sleep(0.1)
+        if os.environ["RANK"] == "1":
+            os.truncate(path, 500)
+            raise SystemExit(3)
+    """
+    ssh.write("train.py", script)
+    controller = ssh.spawn("--json", *ssh.cluster, "--", "train.py")
+    wait_for(lambda: len(list(ssh.path.glob("log_archives/2*/nodes/*/outputs/workdir/out/*.pt"))) == 2, 30)
+    for folder in ssh.node_folders():
+        (folder / "code/go").touch()
+    (cut,) = json.loads(controller.communicate()[0])["findings"]
+    assert (cut["kind"], cut["files"]) == ("save_cut_short", ["nodes/1/outputs/workdir/out/rank1.pt"])
+    ssh.ask("resume")
+    assert [ssh.log(0), ssh.log(1)] == ["['1']\n"] * 2
+    assert not list(ssh.archive.glob("nodes/*/previous-save"))
+
+
+def test_a_copy_is_archived_when_the_node_that_wrote_it_is_gone(ssh):
+    script = """
+        cd "$RINGLAB_CHECKPOINT_DIR"; [ -n "$AGAIN" ] && exec cat model
+        [ -e model ] && echo started && sleep 100
+        [ $RANK = 0 ] && echo weights > model && exit 3; sleep 100
+    """
+    ssh.run("--detach", "retries=1", "--", "sh", "-c", script)
+    ssh.wait_for_ranks()
+    ssh.nodes[0].wipe()
+    ssh.ask("attach", status=1)
+    ssh.ask("resume", "+env.AGAIN=1")
+    assert [ssh.log(0), ssh.log(1)] == ["weights\n"] * 2

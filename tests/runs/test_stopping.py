@@ -81,3 +81,11 @@ def test_ranks_may_open_as_many_files_as_the_hard_limit_allows(project):
     project.prefix = ["prlimit", "--nofile=256:2000"]
     project.run("--", "sh", "-c", "ulimit -Sn")
     assert project.log(1) == "2000\n"
+
+
+def test_a_script_without_a_handler_may_finish_the_file_that_it_is_writing(project):
+    script = "(echo started >&2; for n in 1 2 3 4 5 6 7 8; do echo $n; sleep 0.5; done) > ckpt.pt; sleep 100"
+    project.run("--detach", "nodes=1", "--", "sh", "-c", f"exec 3> idle.db; {script}")
+    project.wait_for_ranks(1)
+    assert project.ask("cancel")["duration_seconds"] < 25
+    assert (project.archive / "nodes/0/outputs/workdir/ckpt.pt").read_text().split()[-1] == "8"

@@ -10,6 +10,7 @@ import os
 import pwd
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -126,6 +127,14 @@ class Node:
 
     def processes(self):
         return {pid: line for pid, line in processes_in(self.namespace).items() if pid not in self._own_pids}
+
+    def wipe(self):
+        """Lose the runs and their files, as a node that is set up anew does."""
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for folder in self.run_folders():
+            shutil.rmtree(folder)
 
     def run_folders(self):
         return list(self.folder.glob("*/.ringlab/runs/*"))
