@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ringlab.config.default_cluster import FILE_NAME, read_default_cluster
-from ringlab.config.groups import GROUPS, ROOT_CONFIG, check_choice, doubtful_file, passed_over_note
+from ringlab.config.groups import GROUPS, ROOT_CONFIG, check_choice, doubtful_file, keyless_files, passed_over_note
 from ringlab.config.hydra_source import ConfFolders
 from ringlab.config.keys import drop_outranked, leaves, settings_from
 from ringlab.config.overrides import Override, parse_override
@@ -42,7 +42,10 @@ def compose(arguments: Sequence[str], workdir: Path, command: Sequence[str] = ()
         selection = [f"{'+' if group == 'exp' else ''}{group}={name}" for group, name in (choices | more).items()]
         selection += [f"~{group}" for group in dropped]
         if (key := tuple(selection)) not in known:
-            known[key] = _compose_groups(selection, workdir, default_name)
+            try:
+                known[key] = _compose_groups(selection, workdir, default_name)
+            except Refusal as error:
+                raise Refusal("\n".join([str(error), *map(_how_to_disown, keyless_files(workdir))])) from error
         return known[key]
 
     written = groups()
@@ -91,9 +94,12 @@ def _settings(written: dict[str, Any], saved: list[Override], typed: list[Overri
     except Refusal as error:
         for group, name in written[_CHOSEN].items():
             if path := doubtful_file(workdir, group, name):
-                advice = f"If {path} is another program's file, add this line to it: {IGNORE_LINE}"
-                raise Refusal(f"{error}\n{advice}") from error
+                raise Refusal(f"{error}\n{_how_to_disown(path)}") from error
         raise
+
+
+def _how_to_disown(path: Path) -> str:
+    return f"If {path} is another program's file, add this line to it: {IGNORE_LINE}"
 
 
 def _compose_groups(selection: list[str], workdir: Path, default_cluster: str) -> dict[str, Any]:

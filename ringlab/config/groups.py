@@ -1,12 +1,13 @@
 """Finds config files, in the working directory's conf/ first and then among the built-in ones."""
 
+import difflib
 from pathlib import Path
 
 from ringlab.bundled import bundled_folder
 from ringlab.config import ownership
 from ringlab.errors import Refusal, suggest
 
-GROUPS = ("exp", "model", "data", "hardware", "network", "cluster")
+GROUPS = ownership.GROUPS
 ROOT_CONFIG = "ringlab"
 
 
@@ -44,6 +45,18 @@ def doubtful_file(workdir: Path, group: str, name: str) -> Path | None:
     return None
 
 
+def keyless_files(workdir: Path) -> list[Path]:
+    """List the project's files that are taken in place of built-in ones, though they set no key of ours."""
+    found = []
+    for group in GROUPS:
+        built_in = _files_in(bundled_folder("conf") / group)
+        for name, path in _files_in(workdir / "conf" / group).items():
+            taken = name in built_in and not _why_foreign(workdir, group, name, path)
+            if taken and not ownership.read_keys(path, group).ours:
+                found.append(path.relative_to(workdir))
+    return found
+
+
 def _stem(name: str) -> str:
     return name.lower().removesuffix(".yaml").removesuffix(".yml")
 
@@ -68,15 +81,18 @@ def _why_foreign(workdir: Path, group: str, name: str, path: Path, seen: tuple[s
         return "it says so"
     reading = ownership.read_keys(path, group)
     why = ownership.why_foreign(reading, group, name)
-    if not why:
+    if not (why or (reading.extends and not reading.ours)):
         return None
     # A file that extends one of ours is ours.
     own, built_in = _files_in(workdir / "conf" / group), _files_in(bundled_folder("conf") / group)
     for base in {_stem(entry) for entry in reading.extends} - {name, *seen}:
-        is_ours = not _why_foreign(workdir, group, base, own[base], (*seen, name)) if base in own else base in built_in
+        if base in own:
+            is_ours = not _why_foreign(workdir, group, base, own[base], (*seen, name))
+        else:  # With nothing else against it, a slip for one of our names counts too.
+            is_ours = base in built_in or bool(not why and difflib.get_close_matches(base, [*built_in, *own], 1, 0.75))
         if is_ours:
             return None
-    return why
+    return why or f"it extends {reading.extends[0]}, which is not ringlab's"
 
 
 def check_choice(workdir: Path, group: str, name: str) -> str:

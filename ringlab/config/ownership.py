@@ -15,12 +15,13 @@ from ringlab.config.schema import KEY_TYPES, SCHEDULERS
 from ringlab.errors import Refusal
 from ringlab.node.layouts import LAYOUTS
 
+GROUPS = ("exp", "model", "data", "hardware", "network", "cluster")
 IGNORE_LINE = "# ringlab: ignore"
 SITE_SECTIONS = ("slurm", "pbs", "slingshot", "env")  # A cluster's file may hold these, as defaults.
 
 _TYPO_LIKENESS = 0.75
 _FREE_FORM = ("env", "roles")
-_SWEEP_KEYS = ("exp", "model", "data", "hardware", "network", "cluster", "repeats", "share_baseline")
+_SWEEP_KEYS = (*GROUPS, "repeats", "share_baseline")
 
 # With any other value, such a key is another program's.
 _OUR_VALUES = {
@@ -46,6 +47,8 @@ class Reading:
     ours: set[str]  # The keys of ours that it sets, or misspells.
     foreign: list[str]
     extends: list[str]  # The files of its own group that its `defaults` name.
+    groups: list[str]  # The other groups in which they choose a file.
+    is_list: bool
 
 
 def is_marked(path: Path) -> bool:
@@ -58,8 +61,7 @@ def read_keys(path: Path, group: str) -> Reading:
     except Refusal:  # It may be ours with a wrong indent, or theirs with YAML that only their program reads.
         lines = re.findall(r"^([\w.]+) *: *([^\s#]*)", _text(path), re.MULTILINE)
         content, package = {key.lower(): value for key, value in lines}, None
-    defaults = content.pop("defaults", None)
-    extends = [entry for entry in defaults if isinstance(entry, str)] if isinstance(defaults, list) else []
+    extends, groups = _read_defaults(content.pop("defaults", None))
     is_global = package == "_global_" or group in ("exp", "sweep")
     ours, foreign = set(), []
     for key, value in _leaves(content, "" if is_global else f"{group}."):
@@ -67,7 +69,19 @@ def read_keys(path: Path, group: str) -> Reading:
             ours.add(meant)
         else:
             foreign.append(key)
-    return Reading(ours, foreign, extends)
+    return Reading(ours, foreign, extends, groups, is_list=not content and _is_list(path))
+
+
+def _read_defaults(defaults: Any) -> tuple[list[str], list[str]]:
+    entries = defaults if isinstance(defaults, list) else []
+    extends = [entry for entry in entries if isinstance(entry, str) and entry != "_self_"]
+    keys = [key for entry in entries if isinstance(entry, dict) for key in entry]
+    return extends, [re.sub(r"^((override|optional) +)*/?|@.*", "", key) for key in keys]
+
+
+def _is_list(path: Path) -> bool:
+    first = re.search(r"^(?!---|%) *([^\s#].*)", _text(path), re.MULTILINE)
+    return bool(first and re.match(r"\[|-(\s|$)", first[1]))
 
 
 def why_foreign(reading: Reading, group: str, name: str) -> str | None:
@@ -76,6 +90,12 @@ def why_foreign(reading: Reading, group: str, name: str) -> str | None:
         return None
     if reading.foreign:
         return f"ringlab has no key {reading.foreign[0]}"
+    if reading.is_list:
+        return "it is a list"
+    if unknown := [
+        other for other in reading.groups if not difflib.get_close_matches(other, GROUPS, 1, _TYPO_LIKENESS)
+    ]:
+        return f"ringlab has no group {unknown[0]}"
     # A cluster of ours has a kind, unless it is only a base for others.
     if group == "cluster" and (name == "local" or reading.ours <= {"cluster.name", "cluster.nodes"}):
         return "it sets no `kind`"
