@@ -67,6 +67,7 @@ class Plan:
     sweep: dict[str, Any] | None = None  # Its place in one.
     fitted: tuple[str, ...] = ()  # The keys that were left open, and that fitting it to the nodes gave a value.
     rerun_of: str | None = None
+    code_top: str | None = None  # Where code that was rebuilt from an archive begins, at or above `code_dir`.
     resumes: str | None = None  # The folder of the run whose checkpoints it goes on from.
 
     @property

@@ -119,4 +119,5 @@ def _to_include(entry: str, left_out: list[str], included: list[str]) -> str:
     paths = [*included, folder if folder and len(neighbours) > 1 else path]
     words = [path if re.fullmatch(r"[\w./*-]+", path, re.ASCII) else f'"{path}"' for path in paths]
     setting = f"code.include=[{','.join(words)}]"
-    return f"{entry} was not shipped, since git ignores it. Add '{setting}', or {_IN_PLACE}."
+    reason = "it is outside the working directory" if entry.startswith("../") else "git ignores it"
+    return f"{entry} was not shipped, since {reason}. Add '{setting}', or {_IN_PLACE}."

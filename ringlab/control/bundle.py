@@ -20,7 +20,7 @@ from ringlab.errors import Refusal
 class Code:
     snapshot: Snapshot
     copies: dict[str, Path]  # What to pack in place of some of its files.
-    repository: Repository | None
+    repositories: list[Repository]
     project: Path  # The path that the code has under the node's work folder.
 
 
@@ -64,22 +64,27 @@ def _add_package(bundle: tarfile.TarFile, folder: Path, name: str) -> dict[str, 
 def _add_code(bundle: tarfile.TarFile, code: Code) -> dict[str, str]:
     snapshot, digests = code.snapshot, {}
     for name in snapshot.names:
-        path, member = snapshot.root / name, f"code/{name}"
+        path, member = snapshot.root / name, _member(code, name)
         if name in code.copies or path.is_file():  # A link to a file travels as that file.
-            digests[member] = _add_file(bundle, code.copies.get(name, path), member, name in snapshot.included)
+            digests[f"code/{name}"] = _add_file(bundle, code.copies.get(name, path), member, name in snapshot.included)
         elif path.is_symlink() and name not in snapshot.followed:
             _add_link(bundle, _link_target(snapshot.root, path), member)
         else:
             _add_folder(bundle, path, member)
-    if code.repository:
-        top = os.path.normpath(code.project / ("../" * code.repository.levels))
-        for path in sorted(code.repository.folder.rglob("*")):
-            member = os.path.normpath(f"work{top}/.git/{path.relative_to(code.repository.folder)}")
+    if snapshot.levels:
+        _add_link(bundle, _member(code, "../" * snapshot.levels), "project")
+    for repository in code.repositories:
+        for path in sorted(repository.folder.rglob("*")):
+            member = _member(code, f"{repository.top}/.git/{path.relative_to(repository.folder)}")
             if path.is_dir():
                 _add_folder(bundle, path, member)
             else:
                 _add_file(bundle, path, member)
     return digests
+
+
+def _member(code: Code, name: str) -> str:
+    return f"work{os.path.normpath(code.project / name)}" if name.startswith("../") else f"code/{name}"
 
 
 def _link_target(root: Path, link: Path) -> str:

@@ -25,7 +25,7 @@ from ringlab.control.ec2_nodes import tag_nodes
 from ringlab.control.preflight import Cleared, preflight
 from ringlab.control.restoring import inherit, plan_restoring, restore
 from ringlab.control.session import Session, Shipment
-from ringlab.control.shipping import Bundle, bundle_key, check_reach
+from ringlab.control.shipping import SUBMODULES_FILE, Bundle, bundle_key, check_reach
 from ringlab.control.specs import node_specs
 from ringlab.control.whereabouts import Whereabouts, load_whereabouts
 from ringlab.jobs.script import FILE_NAME as SCRIPT_FILE
@@ -126,6 +126,8 @@ def _copy_git_state(first: RunFolder, run: RunFolder) -> None:
 
 def _describe_code(run: RunFolder, plan: Plan, bundle: Bundle, secrets: list[str]) -> None:
     run.write_json("code.json", bundle.digests)
+    if bundle.submodules:
+        run.write_json(SUBMODULES_FILE, bundle.submodules)
     if snapshot := bundle.snapshot:
         keep_sources(run, bundle.scripts, snapshot.names, plan.main.command.file, secrets)
         write_atomically(run.path / "left_out.txt", "".join(f"{name}\n" for name in snapshot.left_out))

@@ -1,4 +1,4 @@
-"""Makes the small git repository that travels with a snapshot, so that a script can ask git about its own code.
+"""Makes a small git repository that travels with a snapshot, so that a script can ask git about its own code.
 
 It has the commit, the shipped files' contents as committed, the branch, and for `git describe` the earlier commits
 and their tags. It has no earlier file, remote, hook or setting, any of which may hold a secret.
@@ -20,20 +20,35 @@ _MAX_BLOB_BYTES = 4 << 20
 @dataclass(frozen=True)
 class Repository:
     folder: Path  # Its .git.
-    levels: int  # How far above the snapshot that belongs.
+    top: str  # The folder in which that belongs, from the working directory.
+    commit: str
 
 
-def copy_repository(project: Path, names: list[str], commit: str | None, scratch: Path) -> Repository | None:
-    """`names` are what is shipped from `project`. Without a `commit`, it is the one that is checked out."""
+def copy_repositories(project: Path, names: list[str], commits: dict[str, str], scratch: Path) -> list[Repository]:
+    """Copy the repository that holds `project`, and each submodule or clone among the `names` shipped from it.
+
+    `commits` are by folder, with "." for the first. Any other is at the commit that is checked out.
+    """
+    folders = {str(folder) for name in names for folder in Path(name).parents if folder.name not in ("", "..")}
+    inner = sorted(folder for folder in folders if os.path.exists(project / folder / ".git"))
+    copies = []
+    for number, folder in enumerate([".", *inner]):
+        own = names if folder == "." else [name[len(folder) + 1 :] for name in names if name.startswith(f"{folder}/")]
+        copies.append(_copy(project, folder, own, commits.get(folder), scratch / f"repository-{number}"))
+    return [copy for copy in copies if copy]
+
+
+def _copy(workdir: Path, place: str, names: list[str], commit: str | None, scratch: Path) -> Repository | None:
+    project = workdir / place
     asked = ("--show-object-format", "--show-toplevel", "--git-path", "shallow", "--verify", commit or "HEAD")
     if not (answer := git(project, "rev-parse", *asked)):
         return None
     hashes, top_name, shallow_name, head = answer.splitlines()
     top = Path(top_name)
     inside = project.resolve().relative_to(top)
-    shipped = {str(inside / name) for name in names}
-    objects, absent = _tree_objects(top, head, shipped)
-    if objects is None:
+    shipped = {os.path.normpath(inside / name) for name in names}
+    objects, absent, tracks_any = _tree_objects(top, head, shipped)
+    if inside.parts and not tracks_any:  # Such as a repository in the home folder.
         return None
     folder = scratch / ".git"
     for name in ("objects/pack", "refs"):
@@ -48,11 +63,11 @@ def copy_repository(project: Path, names: list[str], commit: str | None, scratch
     _run_git(scratch, [copy, "-c", "core.splitIndex=false", "read-tree", head], "")
     if absent:  # Or git would take them for deleted.
         _run_git(scratch, [copy, "update-index", "--skip-worktree", "-z", "--stdin"], "\0".join(absent) + "\0")
-    return Repository(folder, len(inside.parts))
+    return Repository(folder, os.path.normpath(f"{place}/" + "../" * len(inside.parts)), head)
 
 
-def _tree_objects(top: Path, head: str, shipped: set[str]) -> tuple[list[str] | None, list[str]]:
-    """Return the objects to pack, and the tracked paths that stay at home. None if git tracks nothing shipped."""
+def _tree_objects(top: Path, head: str, shipped: set[str]) -> tuple[list[str], list[str], bool]:
+    """Return the objects to pack, the tracked paths that stay at home, and whether git tracks anything shipped."""
     objects, absent, tracks_any = [(git(top, "rev-parse", f"{head}^{{tree}}") or "").strip()], [], False
     for line in (git(top, "ls-tree", "-r", "-t", "-l", "-z", head) or "").split("\0")[:-1]:
         about, _, name = line.partition("\t")
@@ -64,7 +79,7 @@ def _tree_objects(top: Path, head: str, shipped: set[str]) -> tuple[list[str] | 
             tracks_any = True
         else:
             absent.append(name)
-    return objects if tracks_any else None, absent
+    return objects, absent, tracks_any
 
 
 def _belongs(top: Path, name: str, shipped: set[str]) -> bool:

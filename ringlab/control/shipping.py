@@ -1,8 +1,10 @@
 """Fixes the code of a run, or of all the runs of a sweep, at the moment when it is submitted."""
 
+import os
+import re
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ringlab.archive.folder import RunFolder
@@ -10,12 +12,16 @@ from ringlab.archive.secrets import file_secrets
 from ringlab.archive.sources import MAX_BYTES
 from ringlab.clusters.cluster import Nodes, in_parallel
 from ringlab.control.bundle import Code, pack_bundle
+from ringlab.control.enclosing import project_top
+from ringlab.control.file_kinds import is_script
 from ringlab.control.payload_arguments import shipped_inputs
-from ringlab.control.repository import copy_repository
-from ringlab.control.snapshot import Snapshot, is_script, list_in_place, take_snapshot
+from ringlab.control.repository import copy_repositories
+from ringlab.control.snapshot import Snapshot, list_in_place, take_snapshot
 from ringlab.errors import Refusal
 from ringlab.node.transfer import file_digest
 from ringlab.plan import Plan
+
+SUBMODULES_FILE = "submodules.json"
 
 
 @dataclass(frozen=True)
@@ -25,12 +31,14 @@ class Bundle:
     digests: dict[str, str]  # Of each file that the ranks will find; in place, of each script.
     scripts: Path  # A folder with the scripts as they were packed.
     secrets: list[str]  # Found in the files.
+    submodules: dict[str, str] = field(default_factory=dict)  # The commit of each repository inside the project.
 
 
 def bundle_key(plan: Plan) -> object:
     """Equal for plans that can share a bundle."""
     inputs = tuple(shipped_inputs(plan).items())
-    return plan.workdir, plan.code_dir, plan.in_place, plan.included, tuple(_needed(plan)), _has_payload(plan), inputs
+    chosen = plan.included, tuple(_needed(plan)), plan.env.get("PYTHONPATH")
+    return plan.workdir, plan.code_dir, plan.in_place, chosen, _has_payload(plan), inputs
 
 
 def _needed(plan: Plan) -> list[str]:
@@ -53,27 +61,40 @@ def snapshot_for(plan: Plan, nodes: Nodes | None = None) -> Snapshot | None:
     def nodes_lack(target: str) -> bool:
         return bool(nodes and _lacking(plan, nodes, [target]))
 
-    return take_snapshot(root, plan.snapshot_limit_bytes, never, _needed(plan), plan.included, nodes_lack)
+    return take_snapshot(root, plan.snapshot_limit_bytes, never, _needed(plan), plan.included, nodes_lack, _top(plan))
+
+
+def _top(plan: Plan) -> Path | None:
+    if plan.code_dir != plan.workdir:
+        return Path(plan.code_top) if plan.code_top else None
+    python_path = plan.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")).split(os.pathsep)
+    included = [re.split(r"[^/]*[*?[]", pattern)[0] for pattern in plan.included]
+    return project_top(Path(plan.workdir), [*python_path, *included])
 
 
 def make_bundle(plan: Plan, nodes: Nodes, scratch: Path) -> Bundle:
-    snapshot, file, scripts = snapshot_for(plan, nodes), scratch / "bundle.tar.gz", scratch / "scripts"
+    snapshot, file = snapshot_for(plan, nodes), scratch / "bundle.tar.gz"
+    scripts = scratch / f"scripts{plan.workdir}"  # As deep as at home, for names that start with ../
     if not snapshot:
         return Bundle(file, None, pack_bundle(file, None, shipped_inputs(plan), payloads=True), scripts, [])
     copies = _copy_scripts(snapshot, _needed(plan), scripts)
+    submodules = {}
     if plan.in_place:
         digests = pack_bundle(file, None, {}) | {name: file_digest(path) for name, path in copies.items()}
     else:
-        project, commit = _repository_of(plan, snapshot)
-        code = Code(snapshot, copies, copy_repository(project, snapshot.names, commit, scratch), Path(plan.workdir))
+        project, commits = _repository_of(plan, snapshot)
+        repositories = copy_repositories(project, snapshot.names, commits, scratch)
+        submodules = {own.top: own.commit for own in repositories if os.path.basename(own.top) not in (".", "..")}
+        code = Code(snapshot, copies, repositories, Path(plan.workdir))
         digests = pack_bundle(file, code, shipped_inputs(plan), _has_payload(plan))
     secrets = file_secrets(snapshot.root, [*snapshot.names, *snapshot.also_seen])
-    return Bundle(file, snapshot, digests, scripts, secrets)
+    return Bundle(file, snapshot, digests, scripts, secrets, submodules)
 
 
 def _copy_scripts(snapshot: Snapshot, entries: list[str], folder: Path) -> dict[str, Path]:
     """Both the nodes and the archive get these copies, so an edit cannot come between the two."""
     copies = {}
+    folder.mkdir(parents=True)
     for name in (name for name in snapshot.names if is_script(name) or name in entries):
         source, copy = snapshot.root / name, folder / name
         if source.is_file() and source.stat().st_size <= MAX_BYTES:
@@ -85,12 +106,15 @@ def _copy_scripts(snapshot: Snapshot, entries: list[str], folder: Path) -> dict[
     return copies
 
 
-def _repository_of(plan: Plan, snapshot: Snapshot) -> tuple[Path, str | None]:
-    """A rerun's code is a copy from the archive, which belongs to the commit that the archive names."""
+def _repository_of(plan: Plan, snapshot: Snapshot) -> tuple[Path, dict[str, str]]:
+    """A rerun's code is a copy from the archive, which belongs to the commits that the archive names."""
     earlier = RunFolder(Path(plan.archive_dir, plan.rerun_of)) if plan.rerun_of else None
-    if earlier and earlier.path.exists() and (state := earlier.read_json("provenance.json")["git"]):
-        return Path(plan.workdir), state["commit"]
-    return snapshot.root, None
+    if not (earlier and earlier.path.exists()):
+        return snapshot.root, {}
+    commits = earlier.read_json(SUBMODULES_FILE) if (earlier.path / SUBMODULES_FILE).exists() else {}
+    if state := earlier.read_json("provenance.json")["git"]:
+        commits["."] = state["commit"]
+    return Path(plan.workdir) if commits else snapshot.root, commits
 
 
 def check_reach(plan: Plan, nodes: Nodes, snapshot: Snapshot | None) -> None:

@@ -1,5 +1,6 @@
-"""Chooses the files of the working directory that travel to the nodes."""
+"""Chooses the files of the project that travel to the nodes, and names them from the working directory."""
 
+import contextlib
 import glob
 import itertools
 import os
@@ -9,15 +10,14 @@ from pathlib import Path
 
 from ringlab.archive.git import git
 from ringlab.config.units import describe_size
+from ringlab.control.file_kinds import NEVER_SHIPPED, is_environment_or_run, is_script, size_bytes
 from ringlab.control.ignore_rules import Rules, inherited_rules, is_ignored, read_rules
+from ringlab.control.linked_folders import holds_code_or_settings, holds_scripts
 from ringlab.errors import Refusal
 
 MAX_FILES = 50_000
 
-_NEVER_SHIPPED = {".git", ".hg", ".svn", "__pycache__", "log_archives", ".ringlab"}
-
-_SCRIPT_ENDINGS = (".py", ".sh")
-_GLANCE_ENTRIES = 2_000
+_MAX_BYTES_BESIDE_CODE = 32 << 20  # Of other tracked files outside the working directory.
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Snapshot:
     followed: frozenset[str] = frozenset()  # Links to folders outside `root` that travel as those folders.
     links: dict[str, str] = field(default_factory=dict)  # Those that stay links, with their targets.
     also_seen: list[str] = field(default_factory=list)  # In place, the ranks can read what git ignores too.
+    levels: int = 0  # How far above `root` the shipped project begins.
 
 
 def take_snapshot(
@@ -39,30 +40,34 @@ def take_snapshot(
     needed: Sequence[str],
     include: Sequence[str] = (),
     nodes_lack: Callable[[str], bool] = lambda _: False,
+    top: Path | None = None,
 ) -> Snapshot:
     """List what git would not ignore, and `needed` regardless, or refuse as soon as it is too much.
 
     What `include` matches comes on top, and counts towards no limit but the number of files.
+    With a `top` above `root`, the code under that comes too.
     """
+    top = top or root
     walker, sizes = _Walker(root, never), _Sizes(root, limit_bytes)
     sizes.add(walker.walk(root, inherited_rules(root)))
     tracked = (git(root, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") or "").split("\0")
     sizes.add(name for name in (*tracked, *needed) if name and os.path.isfile(root / name))
-    chosen = [name for pattern in include for name in _matches(root, pattern)]
-    on_the_way = {str(part) for name in chosen for part in (Path(name), *Path(name).parents[:-1])}
+    chosen = [name for pattern in include for name in _matches(root, top, pattern)]
+    on_the_way = _with_parents(chosen)
     followed, links = _follow_links(walker, sizes, on_the_way, nodes_lack)
+    if top != root:
+        walker.ignored += _add_enclosing(root, top, never, sizes)
     regular = set(sizes.by_name)
-    sizes.add(on_the_way, counted=False)
-    for name in chosen:
-        if (root / name).is_dir() and not _is_link_to_inside(root, root / name):
-            sizes.add(walker.walk(root / name, None), counted=False)
+    on_the_way = _add_included(walker, sizes, chosen)
     links |= {name: _target(root / name) for name in walker.take_links() if name not in {*followed, *links}}
     followed |= {name for name in on_the_way if _is_link_to_outside(root, root / name)}
     links = {name: target for name, target in links.items() if name not in followed}
     names = sorted(name for name in sizes.by_name if not _is_under_link(root, name, followed))
-    left_out = sorted(_left_out(root, walker.ignored, names))
-    included = frozenset(names) - regular
-    return Snapshot(root, names, sum(sizes.by_name.values()), included, left_out, frozenset(followed), links)
+    left_out = list(_left_out(root, walker.ignored, names))
+    left_out = sorted({*left_out, *_left_out_behind_links(root, left_out, names)})
+    included, total_bytes = frozenset(names) - regular, sum(sizes.by_name.values())
+    levels = len(root.relative_to(top).parts)
+    return Snapshot(root, names, total_bytes, included, left_out, frozenset(followed), links, levels=levels)
 
 
 def list_in_place(root: Path, never: Sequence[Path], needed: Sequence[str]) -> Snapshot:
@@ -70,10 +75,6 @@ def list_in_place(root: Path, never: Sequence[Path], needed: Sequence[str]) -> S
     walker = _Walker(root, never)
     names = sorted({*itertools.islice(walker.walk(root, inherited_rules(root)), MAX_FILES), *needed})
     return Snapshot(root, names, 0, also_seen=walker.ignored)
-
-
-def is_script(name: str) -> bool:
-    return name.endswith(_SCRIPT_ENDINGS)
 
 
 class _Sizes:
@@ -85,8 +86,7 @@ class _Sizes:
         """Add all of them, or refuse and add none."""
         added, total = dict[str, int](), self._counted_bytes
         for name in (name for name in names if name not in self.by_name and name not in added):
-            path = self._root / name
-            added[name] = path.stat().st_size if path.is_file() else 0
+            added[name] = size_bytes(self._root / name)
             total += added[name] if counted else 0
             if total > self._limit_bytes or len(self.by_name) + len(added) > MAX_FILES:
                 raise _too_much(self._root, self.by_name | added, self._limit_bytes)
@@ -95,8 +95,8 @@ class _Sizes:
 
 
 class _Walker:
-    def __init__(self, root: Path, never: Sequence[Path]) -> None:
-        self.root, self._never = root, never
+    def __init__(self, root: Path, never: Sequence[Path], wanted: Callable[[Path], bool] = lambda _: True) -> None:
+        self.root, self._never, self._wanted = root, never, wanted
         self.ignored: list[str] = []
         self._links: list[str] = []
 
@@ -116,9 +116,10 @@ class _Walker:
         for entry in entries:
             path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
             name = str(path.relative_to(self.root))
-            if entry.name in _NEVER_SHIPPED or path in self._never:
+            if entry.name in NEVER_SHIPPED or path in self._never:
                 continue
-            if (rules and is_ignored(path, is_folder, rules)) or (is_folder and _is_environment_or_run(path)):
+            ignored = rules and is_ignored(path, is_folder, rules)
+            if ignored or (is_folder and is_environment_or_run(path)) or not self._wanted(path):
                 self.ignored.append(name)
             elif is_folder:
                 yield name
@@ -129,17 +130,82 @@ class _Walker:
                 yield name
 
 
+def _add_enclosing(root: Path, top: Path, never: Sequence[Path], sizes: _Sizes) -> list[str]:
+    """Add the scripts and packages outside `root`, and the other tracked files if they are small. Return the rest."""
+    tracked = _with_parents((git(top, "ls-files", "-z", "--recurse-submodules") or "").split("\0")[:-1])
+    packages = set[Path]()
+
+    def is_code(path: Path) -> bool:
+        return is_script(path.name) or not packages.isdisjoint(path.parents)
+
+    def wanted(path: Path) -> bool:
+        if os.path.exists(path / "__init__.py"):
+            packages.add(path)
+        return is_code(path) or str(path.relative_to(top)) in tracked or holds_scripts(path)
+
+    walker = _Walker(top, [*never, root], wanted)
+    found = {top / name for name in walker.walk(top, inherited_rules(top))}
+    forced = (git(top, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") or "").split("\0")
+    found |= {top / name for name in forced if os.path.isfile(top / name)}
+    names = {path: os.path.relpath(path, root) for path in found if not path.is_relative_to(root)}
+    names = {path: name for path, name in names.items() if path not in root.parents}
+    sizes.add(name for path, name in names.items() if is_code(path))
+    others = [path for path in names if not is_code(path)]
+    if sum(map(size_bytes, others)) <= _MAX_BYTES_BESIDE_CODE:
+        with contextlib.suppress(Refusal):
+            sizes.add(names[path] for path in others)
+    behind = {names[path] for path in others} - _with_parents(sizes.by_name)
+    outermost = [name for name in behind if os.path.dirname(name) not in behind]
+    ignored = [top / name for name in walker.ignored if top / name not in root.parents]
+    return outermost + [os.path.relpath(path, root) for path in ignored]
+
+
+def _add_included(walker: _Walker, sizes: _Sizes, chosen: list[str]) -> set[str]:
+    """Add these paths, and what their links inside the project lead to. Return them with the folders on the way."""
+    root, pending, seen = walker.root, list(chosen), set[str]()
+    for name in pending:
+        if name in seen:
+            continue
+        seen.add(name)
+        way = _with_parents([name])
+        sizes.add(way, counted=False)
+        if any(_is_link_to_inside(root, root / part) and (root / part).is_dir() for part in way):
+            pending += _behind_link(root, name)
+        elif (root / name).is_dir():
+            found = list(walker.walk(root / name, None))
+            sizes.add(found, counted=False)
+            pending += [entry for entry in found if _is_link_to_inside(root, root / entry)]
+    return _with_parents(seen)
+
+
+def _behind_link(root: Path, name: str) -> list[str]:
+    """A link back to a folder that holds it asks for nothing more."""
+    end = (root / name).resolve()
+    if not end.is_relative_to(root.resolve()) or (root / name).parent.resolve().is_relative_to(end):
+        return []
+    return [str(end.relative_to(root.resolve()))]
+
+
+def _with_parents(names: Iterable[str]) -> set[str]:
+    found, pending = set[str](), list(names)
+    for name in pending:
+        if name not in found and os.path.basename(name) not in ("", ".."):
+            found.add(name)
+            pending.append(os.path.dirname(name))
+    return found
+
+
 def _follow_links(
     walker: _Walker, sizes: _Sizes, included: set[str], nodes_lack: Callable[[str], bool]
 ) -> tuple[set[str], dict[str, str]]:
-    """Ship the folder behind a link if it holds code, which must not change under the run, or if a node lacks it."""
+    """Ship the folder behind a link if it holds what must not change under the run, or if a node lacks it."""
     followed, kept = set[str](), dict[str, str]()
     pending = walker.take_links()
     while pending:
         name = pending.pop()
         path, target = walker.root / name, _target(walker.root / name)
         loops = any(parent.resolve().is_relative_to(path.resolve()) for parent in path.parents)
-        if loops or name in included or not (_holds_code(path) or nodes_lack(target)):
+        if loops or name in included or not (holds_code_or_settings(path) or nodes_lack(target)):
             kept[name] = target
             continue
         try:
@@ -152,19 +218,20 @@ def _follow_links(
     return followed, kept
 
 
-def _matches(root: Path, pattern: str) -> list[str]:
+def _matches(root: Path, top: Path, pattern: str) -> list[str]:
     name = os.path.relpath(root / os.path.expanduser(pattern), root)
-    if name == ".." or name.startswith("../"):
+    if not (path := Path(os.path.normpath(root / name))).is_relative_to(top):
         raise Refusal(
-            f"{pattern}, in code.include, is outside {root}.\n"
+            f"{pattern}, in code.include, is outside {top}.\n"
             "Put a link to it in the project, or use code.in_place=true where the nodes see this folder."
         )
-    if name == ".":
-        return [entry for entry in sorted(os.listdir(root)) if entry not in _NEVER_SHIPPED]
+    if root.is_relative_to(path):
+        entries = [str(entry) for entry in sorted(path.iterdir()) if entry.name not in NEVER_SHIPPED]
+        return [name for entry in entries for name in _matches(root, top, entry)]
     if os.path.lexists(root / name):
         return [name]
     if found := sorted(glob.glob(name, root_dir=root, recursive=True)):
-        return [os.path.normpath(match) for match in found]
+        return [os.path.relpath(root / match, root) for match in found]
     raise Refusal(f"{pattern}, in code.include, matches nothing in {root}.")
 
 
@@ -184,12 +251,6 @@ def _is_under_link(root: Path, name: str, followed: set[str]) -> bool:
     return any(str(parent) not in followed and (root / parent).is_symlink() for parent in Path(name).parents[:-1])
 
 
-def _holds_code(folder: Path) -> bool:
-    """Look only at its top two levels, since it may be a data set of millions of files."""
-    names = itertools.chain(glob.iglob("*", root_dir=folder), glob.iglob("*/*", root_dir=folder))
-    return any(map(is_script, itertools.islice(names, _GLANCE_ENTRIES)))
-
-
 def _left_out(root: Path, ignored: list[str], names: list[str]) -> Iterator[str]:
     """An ignored folder of which a part is shipped stands for its other entries."""
     shipped = {*names, *(str(parent) for name in names for parent in Path(name).parents)}
@@ -199,19 +260,25 @@ def _left_out(root: Path, ignored: list[str], names: list[str]) -> Iterator[str]
         if name not in shipped:
             yield f"{name}/" if is_folder else name
         elif is_folder and not _is_link_to_inside(root, root / name):
-            pending += [f"{name}/{entry}" for entry in os.listdir(root / name) if entry not in _NEVER_SHIPPED]
+            pending += [f"{name}/{entry}" for entry in os.listdir(root / name) if entry not in NEVER_SHIPPED]
 
 
-def _is_environment_or_run(folder: Path) -> bool:
-    has = [os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta", "run.json", "provenance.json")]
-    return has[0] or has[1] or (has[2] and has[3])
+def _left_out_behind_links(root: Path, left_out: list[str], names: list[str]) -> Iterator[str]:
+    """Name what is left out also as a script does that reaches it through a link inside the project."""
+    for link in (name for name in names if _is_link_to_inside(root, root / name) and (root / name).is_dir()):
+        target = f"{(root / link).resolve().relative_to(root.resolve())}/"
+        for entry in left_out:
+            if entry.endswith("/") and target.startswith(entry):
+                yield f"{link}/"
+            elif entry.startswith(target):
+                yield f"{link}/{entry.removeprefix(target)}"
 
 
 def _too_much(root: Path, sizes: dict[str, int], limit_bytes: int) -> Refusal:
     too_many = len(sizes) > MAX_FILES
     weights: dict[str, int] = {}
     for name, size in sizes.items():
-        top = name.partition("/")[0]
+        top = "/".join(name.split("/")[: name.split("/").count("..") + 1])
         weights[top] = weights.get(top, 0) + (1 if too_many else size)
     largest = sorted(weights, key=weights.__getitem__, reverse=True)[:3]
     shown = ", ".join(

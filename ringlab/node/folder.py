@@ -42,6 +42,12 @@ class NodeFolder:
         return self.root / "code"
 
     @property
+    def project(self) -> Path:
+        """Where the shipped code begins: `code`, or above it if more of its repository came along."""
+        link = self.runtime.resolve().with_name("project")  # A job's nodes have it in node 0's folder.
+        return link.resolve() if link.exists() else self.code
+
+    @property
     def work(self) -> Path:
         """Stands for the controller's /, so that whatever a script writes in ../ is inside the run's folder."""
         return self.root / "work"

@@ -10,8 +10,9 @@ from ringlab.archive.folder import RunFolder
 from ringlab.archive.git import git
 from ringlab.archive.reading import ran_in_place
 from ringlab.archive.sources import kept_sources
+from ringlab.control.file_kinds import is_script
 from ringlab.control.shipping import snapshot_for
-from ringlab.control.snapshot import is_script, list_in_place
+from ringlab.control.snapshot import list_in_place
 from ringlab.errors import Refusal
 from ringlab.node.transfer import safe_path
 from ringlab.plan import Plan
@@ -27,10 +28,11 @@ def rebuild_code(run: RunFolder, source: Path, target: Path, mix_code: bool) -> 
     restored: list[str] = []
     changed: list[str] = []
     gone: list[str] = []
+    depth = len(Path(run.read_json("provenance.json")["workdir"]).parents)
     for name, was in run.read_json("code.json").items():
-        if os.path.isabs(name) or ".." in name.split("/"):
+        if os.path.isabs(name) or os.path.normpath(name) != name or _levels_up(name) > depth:
             raise Refusal(f"{run.path / 'code.json'} is damaged: it names {name!r}.")
-        path, now = safe_path(target, name), digest(source / name)
+        path, now = _place(target, name), digest(source / name)
         if original := kept.get(name) or (_committed(run, source, name, was) if now != was else None):
             path.write_bytes(original[0])
             path.chmod(original[1])
@@ -56,6 +58,15 @@ def rebuild_code(run: RunFolder, source: Path, target: Path, mix_code: bool) -> 
     if gone:
         notes.append(f"These have GONE since that run, and the archive has no copy: {some(gone)}.")
     return notes
+
+
+def _levels_up(name: str) -> int:
+    return name.split("/").count("..")
+
+
+def _place(target: Path, name: str) -> Path:
+    levels = _levels_up(name)
+    return safe_path(target.parents[levels - 1] if levels else target, name.removeprefix("../" * levels))
 
 
 def _inputs(names: list[str]) -> list[str]:
@@ -108,14 +119,17 @@ def complete_code(plan: Plan, run: RunFolder, source: Path, includes_anew: bool)
         files += snapshot.included
     for name in files:
         if (source / name).is_file() and not os.path.lexists(target / name):
-            safe_path(target, name).symlink_to(source / name)
+            _place(target, name).symlink_to(source / name)
     for name in present:
         if (source / name).is_dir() and not os.path.lexists(target / name):
             _add_folder(source, target, name)
     # Ignore rules and the limit were applied in the project, and would give another answer here.
-    paths = [Path(folder, name) for folder, _, names in os.walk(target) for name in names]
+    levels = max(map(_levels_up, [*run.read_json("code.json"), *files]), default=0)
+    top = target.parents[levels - 1] if levels else target
+    paths = [Path(folder, name) for folder, _, names in os.walk(top) for name in names]
     return dataclasses.replace(
         plan,
+        code_top=str(top),
         included=tuple(map(str, paths)),
         snapshot_limit_bytes=plan.snapshot_limit_bytes + sum(path.stat().st_size for path in paths),
     )
@@ -126,6 +140,6 @@ def _add_folder(source: Path, target: Path, name: str) -> None:
     folder, end = source / name, (source / name).resolve()
     if folder.is_symlink():
         inside = end.is_relative_to(source.resolve())
-        safe_path(target, name).symlink_to(os.path.relpath(end, folder.parent.resolve()) if inside else end)
+        _place(target, name).symlink_to(os.path.relpath(end, folder.parent.resolve()) if inside else end)
     elif not any(folder.iterdir()):
-        safe_path(target, name).mkdir()
+        _place(target, name).mkdir()

@@ -8,8 +8,8 @@ from pathlib import Path
 from ringlab.archive.folder import RunFolder
 from ringlab.archive.reading import read_config
 from ringlab.config.schema import Settings
+from ringlab.control.file_kinds import is_script
 from ringlab.control.payload_arguments import TEXT, WEIGHTS
-from ringlab.control.snapshot import is_script
 from ringlab.node.transfer import file_digest
 from ringlab.places import on_controller
 

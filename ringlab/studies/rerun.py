@@ -10,7 +10,7 @@ from ringlab.archive.folder import RunFolder
 from ringlab.archive.reading import has_own_code, main_role, ran_in_place, read_config
 from ringlab.config.saved import restore
 from ringlab.config.schema import Composed
-from ringlab.control.snapshot import is_script
+from ringlab.control.file_kinds import is_script
 from ringlab.errors import Refusal
 from ringlab.plan import Plan, make_plan
 from ringlab.report.summary import reference, some
@@ -83,8 +83,10 @@ def _with_projects_code(run: RunFolder, composed: Composed, resumes: bool) -> Pl
     return plan.noting(f"These have changed since, and are used as they are now: {some(edited)}.") if edited else plan
 
 
-def _with_archived_code(run: RunFolder, composed: Composed, code_dir: Path, mix_code: bool) -> Plan:
+def _with_archived_code(run: RunFolder, composed: Composed, scratch: Path, mix_code: bool) -> Plan:
     workdir, source = folders_of(run)
+    code_dir = scratch / Path(run.read_json("provenance.json")["workdir"]).relative_to("/")  # Leaves room for ../
+    code_dir.mkdir(parents=True)
     notes = rebuild_code(run, source, code_dir, mix_code)
     plan = make_plan(composed, workdir, code_dir=code_dir).noting(*notes)
     # A resume of a rerun still has the code of the run that was repeated.

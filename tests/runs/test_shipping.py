@@ -49,6 +49,41 @@ def test_links_out_of_the_project_lead_somewhere_and_git_answers_for_the_project
     assert not (ssh.archive / "nodes/1/outputs/workdir").exists()
 
 
+def test_a_run_from_a_subfolder_and_its_rerun_have_the_code_and_commits_that_were_submitted(local):
+    top, git = local.path, ("git", "-c", "user.name=a", "-c", "user.email=a@b", "-c", "protocol.file.allow=always")
+    edited = [local.write(name, "WORD = 'submitted'") for name in ("src/pkg/__init__.py", "../lib/src/deep/words.py")]
+    local.write("../vendor/a.py", "")
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        run(*git, "-C", top / "../vendor", *arguments)
+    local.write(".gitignore", "sets/\n")
+    local.write("examples/sets/v2/rows", "rows")
+    (top / "examples/data").symlink_to("sets/v2")
+    (top / "examples/lib").symlink_to("../../lib")
+    local.write(
+        "examples/show.py",
+        f"""
+        import os, pathlib
+        for path in {list(map(str, edited))}:
+            pathlib.Path(path).write_text("WORD = 'edited'")
+        import pkg, lib.src.deep.words as words
+        print(pkg.WORD, words.WORD, open("data/rows").read())
+        os.system("git -C ../vendor rev-parse HEAD; git diff --name-only")
+        """,
+    )
+    run("git", "init", "-q", top)
+    run(*git, "-C", top, "submodule", "-q", "add", "../vendor", "vendor")
+    commit_all(local)
+    expected = f"submitted submitted rows\n{run('git', '-C', top / 'vendor', 'rev-parse', 'HEAD').strip()}\n"
+    local.env["PYTHONPATH"], local.path = str(top / "src"), top / "examples"
+    local.run("nodes=1", "code.include=[data]", "--", "show.py")
+    assert local.log(0) == expected
+    assert not list(local.archive.glob("nodes/0/outputs/*"))
+
+    run(*git, "-C", top / "vendor", "commit", "--allow-empty", "-qm", "later")
+    local.ask("rerun")
+    assert local.log(0) == expected
+
+
 def test_every_run_of_a_sweep_starts_from_the_files_as_they_were_submitted(ssh):
     ssh.write("rate.txt", "submitted")
     ssh.write(

@@ -48,5 +48,9 @@ def test_the_setting_that_is_named_first(line, setting):
     assert (named and named[0]) == setting
 
 
+def test_a_path_elsewhere_in_the_repository_can_be_included():
+    assert "code.include=[../data]" in name_the_setting([ERRNO + f"'{NODE}/src/data/a'"], ["../data/"], "/src/proj", [])
+
+
 def test_what_is_included_already_stays_in_the_setting():
     assert "code.include=[data,out]" in name_the_setting([ERRNO + "'out/a'"], LEFT_OUT, "/src/proj", ["data"])

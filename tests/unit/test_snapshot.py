@@ -6,6 +6,8 @@ import pytest
 
 from ringlab.control import snapshot
 from ringlab.control.bundle import Code, pack_bundle
+from ringlab.control.enclosing import project_top
+from ringlab.control.linked_folders import holds_code_or_settings
 from ringlab.control.snapshot import take_snapshot
 from ringlab.errors import Refusal
 from ringlab.node.folder import NodeFolder, unpack
@@ -76,13 +78,103 @@ def test_links_modes_and_empty_folders_arrive(tmp_path):
     (root / "empty").mkdir()
     for name, target in {"common.py": "../common.py", "data": "../sets", "alias": root / "lib"}.items():
         (root / name).symlink_to(target)
-    pack_bundle(node.bundle, Code(take_snapshot(root, 1 << 20, [], []), {}, None, root), {})
+    pack_bundle(node.bundle, Code(take_snapshot(root, 1 << 20, [], []), {}, [], root), {})
     unpack(node, root, in_place=False)
 
     assert (node.code / "common.py").read_text() == "shared"
     assert [os.readlink(node.code / name) for name in ("data", "alias")] == [str(tmp_path / "sets"), "lib"]
     assert os.access(node.code / "lib/go.sh", os.X_OK)
     assert (node.code / "empty").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("link", "files", "travels"),
+    [
+        ("lib", "src/pkg/deep/model.py", True),
+        ("lib", "pyproject.toml src/pkg/model.py src/pkg/weights.pt", True),
+        ("lib", "src/pkg/__init__.py src/pkg/weights.pt", True),
+        ("common", "words.py weights.pt", True),
+        ("results", "__init__.py", True),
+        ("experiments", "a/b/c.yaml README.md", True),
+        ("ds_configs", "zero3.json", True),
+        ("data", "train.bin meta.yaml", False),
+        ("data", "char/prepare.py char/big", False),
+        ("disk", "set/tools/prepare.py set/big", False),
+        ("configs", "a.yaml big", False),
+        ("data", "train.json", False),
+        ("data", "env/pyvenv.cfg env/lib/a.py .cache/b.py", False),
+        ("disk", "run1/code/train.py run1/model.pt", False),
+        ("disk", "", False),
+        ("outputs", "run1/config.yaml", False),
+        ("my_scratch", "run1/train.py", False),
+    ],
+)
+def test_a_linked_folder_travels_if_it_holds_code_or_settings(tmp_path, link, files, travels):
+    (tmp_path / "there").mkdir()
+    make(tmp_path / "there", **dict.fromkeys(files.split(), b""))
+    for big in tmp_path.rglob("big"):
+        os.truncate(big, 1 << 26)
+    (tmp_path / link).symlink_to("there")
+    assert holds_code_or_settings(tmp_path / link) is travels
+
+
+@pytest.mark.parametrize(
+    ("include", "files", "left_out"),
+    [
+        ([], "", "data/ raw/a.bin sets/ view/a.bin"),
+        (["data"], "sets/v2/x sets/v2/y", "raw/a.bin sets/v1/ view/a.bin"),
+        (["data/x"], "sets/v2/x", "data/y raw/a.bin sets/v1/ sets/v2/y view/a.bin"),
+        (["view"], "raw/a.bin", "data/ sets/"),
+        (["sets/v1"], "sets/v2/x sets/v2/y", "raw/a.bin view/a.bin"),
+    ],
+)
+def test_a_link_inside_the_project_stands_for_what_it_leads_to(tmp_path, include, files, left_out):
+    make(tmp_path, **dict.fromkeys(["sets/v2/x", "sets/v2/y", "raw/a.bin"], b""), **{".gitignore": b"sets/\n*.bin"})
+    (tmp_path / "sets/v1").mkdir()
+    for name, target in {"data": "sets/v2", "view": "raw", "sets/v1/next": "../v2", "sets/v1/top": "../.."}.items():
+        (tmp_path / name).symlink_to(target)
+    taken = take_snapshot(tmp_path, 1 << 20, [], [], include)
+    assert [name for name in taken.names if (tmp_path / name).is_file()] == [".gitignore", *files.split()]
+    assert taken.left_out == left_out.split()
+
+
+@pytest.mark.parametrize(
+    ("file", "wanted", "home", "top"),
+    [
+        ("src/a.py", "", "..", "examples"),
+        ("src/a.py", "../src", "..", "."),
+        ("src/a.py", "../..", "..", "examples"),
+        ("pyproject.toml", "", "..", "."),
+        ("libs/a/setup.py", "", "..", "."),
+        ("examples/setup.py", "", "..", "examples"),
+        ("pyproject.toml", "", ".", "examples"),
+    ],
+)
+def test_the_project_is_the_repository_if_ranks_may_import_from_it(tmp_path, monkeypatch, file, wanted, home, top):
+    make(tmp_path, **{file: b"", "examples/train.py": b""})
+    run("git", "init", "-q", tmp_path)
+    run("git", "-C", tmp_path, "add", ".")
+    monkeypatch.setenv("HOME", str(tmp_path / home))
+    assert project_top(tmp_path / "examples", [wanted]) == tmp_path / top
+
+
+@pytest.mark.parametrize(
+    ("limit_bytes", "include", "more", "left_out"),
+    [
+        (4096, [], "../docs/big.txt", "../dump/ ../pkg/a.bin"),
+        (1024, [], "", "../docs/ ../dump/ ../pkg/a.bin"),
+        (1024, ["../dump", "../*/*.bin"], "../dump/rows ../pkg/a.bin", "../docs/"),
+    ],
+)
+def test_the_repositorys_code_comes_along_without_its_data(tmp_path, limit_bytes, include, more, left_out):
+    make(tmp_path, **{"docs/big.txt": bytes(2048), ".git/info/exclude": b"*.bin"})
+    run("git", "init", "-q", tmp_path)
+    run("git", "-C", tmp_path, "add", ".")
+    code = ["../new/deep/a.py", "../pkg/__init__.py", "../pkg/assets/words.txt", "train.py"]
+    make(tmp_path / "examples", **dict.fromkeys(["train.py", *code, "../pkg/a.bin", "../dump/rows"], b""))
+    taken = take_snapshot(tmp_path / "examples", limit_bytes, [], [], include, top=tmp_path)
+    assert {name for name in taken.names if (taken.root / name).is_file()} == {*code, *more.split()}
+    assert taken.left_out == left_out.split()
 
 
 def test_a_containers_home_comes_back_without_its_caches_and_logins(tmp_path):

@@ -1,0 +1,24 @@
+"""Tells a project's scripts from its other files, and from the folders that are no part of its code."""
+
+import os
+from pathlib import Path
+
+NEVER_SHIPPED = {".git", ".hg", ".svn", "__pycache__", "log_archives", ".ringlab"}
+DECLARATIONS = ("pyproject.toml", "setup.py", "setup.cfg")  # A folder with one of these can be installed.
+
+
+def is_script(name: str) -> bool:
+    return name.endswith((".py", ".sh"))
+
+
+def size_bytes(path: Path) -> int:
+    """A folder has none, and nor has a file that another job has just deleted."""
+    try:
+        return path.stat().st_size if path.is_file() else 0
+    except OSError:
+        return 0
+
+
+def is_environment_or_run(folder: Path) -> bool:
+    has = [os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta", "run.json", "provenance.json")]
+    return has[0] or has[1] or (has[2] and has[3])
