@@ -46,7 +46,9 @@ def import_variables(spec: NodeSpec, role: RoleSpec, folder: NodeFolder) -> dict
 
 def _kept_to_the_copy(variables: dict[str, str], given: list[str], folder: NodeFolder) -> dict[str, str]:
     """Return the variables with which Python, the shell and git find the shipped code, and not the project itself."""
-    copy, projects = str(folder.code), list(dict.fromkeys([*given, *map(os.path.realpath, given)]))
+    copy, up = str(folder.project), os.path.relpath(folder.project, folder.code)
+    tops = [os.path.normpath(os.path.join(path, up)) for path in (*given, *map(os.path.realpath, given))]
+    projects = list(dict.fromkeys(tops))
     variables = {name: value for name, value in variables.items() if name not in _NAME_A_REPOSITORY}
     for name in variables.keys() & {"PYTHONPATH", "PATH"}:
         variables[name] = os.pathsep.join(
@@ -56,6 +58,7 @@ def _kept_to_the_copy(variables: dict[str, str], given: list[str], folder: NodeF
     # A job's nodes have their code in node 0's folder, where the runtime is too.
     ceilings = [str(folder.runtime.resolve().parent), variables.get("GIT_CEILING_DIRECTORIES")]
     variables["GIT_CEILING_DIRECTORIES"] = os.pathsep.join(filter(None, ceilings))
+    variables[imports.WORKDIR_VARIABLE] = str(folder.code)
     return {**variables, imports.VARIABLE: "\n".join([copy, *projects])}
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # The shipped copy, then the folders that it stands for, a line each.
 VARIABLE = "RINGLAB_CODE"
+WORKDIR_VARIABLE = "RINGLAB_CODE_WORKDIR"  # That copy, or a folder in it.
 
 _LOADERS = (
     (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
@@ -49,14 +50,16 @@ def shipped_path(path: str, copy: str, projects: list[str]) -> str | None:
 
 
 class _Redirection:
-    def __init__(self, copy: str, projects: list[str], pass_on: Callable[[], None]) -> None:
-        self._copy, self._projects, self._pass_on = copy, projects, pass_on
+    def __init__(self, copy: str, copies: dict[str, str], pass_on: Callable[[], None]) -> None:
+        """`copies` gives, for each checkout, the folder of `copy` that stands for it."""
+        self._copy, self._copies, self._pass_on = copy, copies, pass_on
 
     def shipped(self, path: str) -> str | None:
-        found = shipped_path(path, self._copy, self._projects)
-        if found:
-            self._pass_on()
-        return found
+        for checkout, copy in self._copies.items():
+            if found := shipped_path(path, copy, [checkout]):
+                self._pass_on()
+                return found
+        return None
 
     def path_hook(self, entry: str) -> Any:
         """Python asks this for the finder of each entry of sys.path, and of each package's folder."""
@@ -65,8 +68,8 @@ class _Redirection:
         folder = entry if _below(self._copy, entry) is not None else self.shipped(entry)
         if not (folder and os.path.isdir(folder)):
             raise ImportError("not a shipped folder")
-        rest = os.path.relpath(folder, self._copy)
-        return _ShippedFinder(folder, [os.path.join(project, rest) for project in self._projects])
+        rests = ((checkout, _below(copy, folder)) for checkout, copy in self._copies.items())
+        return _ShippedFinder(folder, [os.path.join(checkout, rest) for checkout, rest in rests if rest is not None])
 
     def relocate(self, spec: machinery.ModuleSpec | None) -> machinery.ModuleSpec | None:
         from importlib.util import spec_from_file_location
@@ -144,9 +147,13 @@ def _other_checkouts(name: str) -> list[str]:
 def redirect(setting: str, pass_on: Callable[[], None]) -> None:
     """`pass_on` is called if the interpreters that this one starts will need the same."""
     copy, *projects = setting.split("\n")
-    if name := _declared_name(copy):
-        projects += [checkout for checkout in _other_checkouts(name) if checkout not in projects]
-    redirection = _Redirection(copy, projects, pass_on)
+    copies = dict.fromkeys(projects, copy)
+    folder = os.environ.get(WORKDIR_VARIABLE, copy)
+    while _below(copy, folder) is not None:
+        if name := _declared_name(folder):
+            copies.update({checkout: folder for checkout in _other_checkouts(name) if checkout not in copies})
+        folder = os.path.dirname(folder)
+    redirection = _Redirection(copy, copies, pass_on)
     for position, entry in enumerate(sys.path):
         if shipped := redirection.shipped(entry):
             sys.path[position] = shipped
