@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ringlab.clusters.ec2.account import Account
     from ringlab.clusters.ec2.instances import Instance
 
+_SEARCH_SECONDS = 600  # A data set may have millions of files.
+
 
 def _account(cluster: ClusterPlan) -> "Account":
     # Imported late, here and below, so that a run elsewhere does not wait for boto3.
@@ -66,11 +68,18 @@ def untag_nodes(run: RunFolder, say: Callable[[str], None]) -> None:
 def find_loose_file(
     agent: Agent, instance: "Instance", work_dirs: list[str], data_root: str, scratch: str | None
 ) -> str | None:
-    """Name a file that the node holds apart from its runs and its data sets, if there is one."""
-    places, skipped = ["~"], [*work_dirs, data_root, DataSettings.root]
+    """Name a file that the node holds apart from its runs and the data sets that we fetched, if there is one."""
+    # A data root in the home may be a link to another disk, which a look at the home would not follow.
+    places = [root for root in (data_root, DataSettings.root) if root.startswith("~")] + ["~"]
     if scratch:
         places.append(scratch)
-    found = agent.call("first_loose_file", places=places, skipped=skipped, since_unix_seconds=instance.launched_at)
+    found = agent.call(
+        "first_loose_file",
+        places=places,
+        skipped=work_dirs,
+        since_unix_seconds=instance.launched_at,
+        patience_seconds=_SEARCH_SECONDS,
+    )
     return str(found) if found else None
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import signal
 import stat
 import sys
 import tarfile
@@ -17,10 +18,36 @@ from pathlib import Path
 COPY_NAME = "scratch-copy.tar"
 LOST_NAME = "scratch-lost.txt"
 
-_NO_RESULTS = ("data", "lost+found")  # `up` fetches the data sets again.
+_MARK_ENDING = ".ringlab-staged"
 _KEEP_FREE_BYTES = 2 << 30  # A node with a full root disk does not boot.
 _HEADER_BYTES = 3072  # At most, for each file in the copy.
 _MOST_SECONDS = 900  # The node is billed meanwhile.
+_COUNT_SECONDS = 10
+
+
+def staging_mark(data_set: Path) -> Path:
+    """Name the file whose time says when ringlab fetched this set. It is beside the set, where no loader looks."""
+    return data_set.with_name(f".{data_set.name}{_MARK_ENDING}")
+
+
+def staged_at(folder: Path) -> float:
+    """Return the Unix time, or 0 for a folder that is no set of ours."""
+    with contextlib.suppress(OSError):
+        return staging_mark(folder).stat().st_mtime
+    return 0.0
+
+
+def _can_be_fetched_again(folder: Path) -> bool:
+    """A set that a job has written in is kept whole, since no fetch completes a part of one."""
+    if folder.match(".*.partial") and os.path.exists(folder / "lock"):  # An unfinished fetch.
+        return True
+    if not (since := staged_at(folder)):
+        return False
+    paths = (os.path.join(parent, name) for parent, _, files in os.walk(folder) for name in files)
+    try:
+        return all(os.lstat(path).st_ctime <= since for path in paths)
+    except OSError:
+        return False
 
 
 def contents(scratch: Path) -> list[Path]:
@@ -30,11 +57,16 @@ def contents(scratch: Path) -> list[Path]:
     found, times = [], {}
     for folder, folders, files in os.walk(scratch):
         if Path(folder) == scratch:
-            folders[:] = [name for name in folders if name not in _NO_RESULTS]
+            folders[:] = [name for name in folders if name != "lost+found"]
+        folders[:] = [name for name in folders if not _can_be_fetched_again(Path(folder, name))]
         found += [Path(folder, name) for name in folders]
         for name in files:
+            if name.endswith(_MARK_ENDING):
+                continue
             with contextlib.suppress(OSError):
                 times[Path(folder, name)] = os.lstat(Path(folder, name)).st_mtime
+    if not times and found == [scratch / "data"]:  # The deploys make that folder again.
+        return []
     return found + sorted(times, key=times.__getitem__, reverse=True)
 
 
@@ -82,6 +114,7 @@ def main(scratch: str, home: str, action: str) -> None:
     if action == "save":
         save(Path(scratch), Path(home))
     else:
+        signal.alarm(_COUNT_SECONDS)  # With no answer, the caller takes it that there are files.
         print(len(contents(Path(scratch))))
 
 

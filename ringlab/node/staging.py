@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from . import layouts
 from .errors import NodeError
 from .layouts import Wanted
+from .scratch_copy import staging_mark
 
 Tick = Callable[[str, int, int], None]  # What is being done, how much of it is, and out of how much (0 if unknown).
 
@@ -101,6 +102,8 @@ class Staging:
         elif os.path.lexists(self.target):
             kept = self.target.rename(f"{self.target}.replaced-{time.strftime('%Y%m%d-%H%M%S')}")
         whole.rename(self.target)
+        with contextlib.suppress(PermissionError):  # In a shared root, an older mark may be a colleague's.
+            staging_mark(self.target).touch()
         self.discard()
         return None if kept is None else str(kept)
 

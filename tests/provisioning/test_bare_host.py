@@ -71,12 +71,13 @@ def test_only_a_blank_disk_is_formatted(user, host):
     assert f"{raw} holds data, so it is left alone" in said
     assert raw_image.read_bytes() == before
     assert run(find_tool("blkid"), "-p", "-o", "value", "-s", "LABEL", formatted, blank) == "theirs\nringlab-scratch\n"
-    assert host.ssh("sh", "-c", "touch data/x; findmnt -no SOURCE -T data/x") == (0, f"{blank}\n")
+    assert host.ssh("sh", "-c", "findmnt -no SOURCE -T data/") == (0, f"{blank}\n")
     assert changes_in(user.pyinfra(line, [disks])) == 0
 
     assert host.ssh(SCRATCH_PROGRAM, "count") == (0, "0\n")
     write = "mkdir -m 750 /scratch/out; cd /scratch/out; echo weights > 1.pt; touch -d @1000 1.pt; ln -s 1.pt latest.pt"
-    describe = "cd /scratch; stat -c '%n %U %a %Y' out out/1.pt; cat out/latest.pt; ls ~"
+    write += "; cd ~/data; mkdir wiki; touch model.pt wiki/0.bin .wiki.ringlab-staged"
+    describe = "cd /scratch; stat -c '%n %U %a %Y' out out/1.pt data/model.pt; cat out/latest.pt; ls ~"
     written = host.ssh("sh", "-ec", f"{write}; {describe}")
 
     # An EC2 node comes back from a stop with its local disks blank.
@@ -85,7 +86,7 @@ def test_only_a_blank_disk_is_formatted(user, host):
     user.pyinfra(line, [disks])
     assert host.ssh("sudo", "rm", DEADLINE_FILE)[0] == 0
     assert host.ssh("sh", "-ec", describe) == (0, written[1])
-    assert host.ssh("sh", "-c", "ls data/; findmnt -no SOURCE -T data/") == (0, f"{blank}\n")
+    assert host.ssh("sh", "-c", "ls -A data/; findmnt -no SOURCE -T data/") == (0, f"model.pt\n{blank}\n")
 
 
 def test_a_v100_gets_its_driver_and_a_node_without_one_is_not_passed(user, host):

@@ -19,7 +19,8 @@ FOLDER = "cifar-10-batches-py"
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".ringlab-staged")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def problems(report):
@@ -50,7 +51,7 @@ def test_data_arrives_through_git_lfs_and_is_trained_on(ssh, repository, small_c
     assert [node["fetched"] for node in ssh.ask(*fetch)["nodes"]] == [True, True]
     assert [node["fetched"] for node in ssh.ask(*fetch)["nodes"]] == [False, False]
     for node in ssh.nodes:
-        assert os.listdir(node.home / "data") == [FOLDER]
+        assert sorted(os.listdir(node.home / "data")) == [f".{FOLDER}.ringlab-staged", FOLDER]
         assert contents(node.home / "data" / FOLDER) == contents(small_cifar / FOLDER)
     assert ssh.run("+exp=tiny_cifar10")["data"] == "real"
 

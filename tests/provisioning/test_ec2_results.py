@@ -1,9 +1,6 @@
 """No result is lost with an EC2 node: at its lifetime, by `down` or by `up`. On moto, with the lab's nodes."""
 
 import contextlib
-import os
-import shutil
-import signal
 import time
 
 import pytest
@@ -66,11 +63,7 @@ def test_with_all_nodes_gone_in_mid_run_up_and_resume_go_on_from_the_last_checkp
     wait_for(lambda: len(list(ssh.path.glob("log_archives/2*/nodes/*/checkpoints/step?"))) == 2, 60)
     aws.call("terminate_instances", InstanceIds=list(old))
     for node in ssh.nodes:
-        for pid in node.processes():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        for folder in node.run_folders():
-            shutil.rmtree(folder)
+        node.wipe()
     assert controller.wait(60) == 1
 
     aws.call("free_addresses")
@@ -194,10 +187,14 @@ def test_nodes_of_the_first_release_are_made_to_stop_and_keep_the_runs_of_anothe
 def test_results_may_not_be_where_a_stop_or_a_down_would_take_them(ssh, aws):
     ssh.type("up", "nodes=1", *QUICKLY)
     assert "emptied when the node stops" in ssh.refused("cluster.work_dir=/run/runs", "--", "true")
-    file = ssh.nodes[0].home / "model.pt"
+    ssh.write("conf/data/wiki.yaml", "name: wiki\nsource: source")
+    ssh.write("source/0.bin", "zero")
+    ssh.type("data", "fetch", "wiki")
+    ssh.type("down", "--dry-run")
+    file = ssh.nodes[0].home / "data/model.pt"
     try:
-        assert "NOT archived" in ssh.run("--", "sh", "-c", "echo weights > ~/model.pt")["said"]
-        assert f"198.18.1.1:{ssh.lab.root}/home/model.pt ." in ssh.ask("down", "--yes", status=2)["error"]
+        assert "NOT archived" in ssh.run("--", "sh", "-c", "echo weights > ~/data/model.pt")["said"]
+        assert f"198.18.1.1:{ssh.lab.root}/home/data/model.pt ." in ssh.ask("down", "--yes", status=2)["error"]
         aws.end_lifetime()
         assert "/model.pt" in ssh.ask("down", "--yes", status=2)["error"]
     finally:

@@ -1,5 +1,6 @@
 """Whose a cluster is, whose its SSH rules are, which disks a stop empties, and which files are in no archive."""
 
+import os
 import time
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from ringlab.clusters.ec2.firewall import rule_changes
 from ringlab.clusters.ec2.owners import principal
 from ringlab.node.loose_files import first_loose_file
+from ringlab.node.scratch_copy import staging_mark
 from ringlab.node.volatile import INSTANCE_STORE, is_instance_store
 
 
@@ -47,14 +49,22 @@ def test_instance_store_is_found_under_partitions_and_arrays(tmp_path, model, em
         ("results/model.pt", 0, True),
         ("results/model.pt", 120, False),
         (".cache/model.pt", 0, False),
-        ("scratch/data/train.bin", 0, False),
+        ("scratch/data/out/model.pt", 0, True),
+        ("scratch/data/fetched_later/shards/0.bin", 0, False),
+        ("scratch/data/fetched_earlier/shards/features.pt", 0, True),
+        ("runs/model.pt", 0, False),
         ("scratch/model.pt", 0, True),
     ],
 )
 def test_a_loose_file_is_neither_a_cache_nor_data_nor_the_images(tmp_path, name, age_seconds, loose):
-    (tmp_path / name).parent.mkdir(parents=True)
+    (tmp_path / "scratch/data").mkdir(parents=True)
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / name).touch()
+    for data_set, seconds in (("fetched_earlier", -10), ("fetched_later", 10)):
+        mark = staging_mark(tmp_path / "scratch/data" / data_set)
+        mark.touch()
+        os.utime(mark, (0, time.time() + seconds))
     (tmp_path / "data").symlink_to("scratch/data")
     launched_at = time.time() - 60 + age_seconds
-    found = first_loose_file([str(tmp_path)], [str(tmp_path / "data")], launched_at)
+    found = first_loose_file([str(tmp_path / "data"), str(tmp_path)], [str(tmp_path / "runs")], launched_at)
     assert found == (str(tmp_path / name) if loose else None)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tarfile
+import time
 
 import pytest
 
@@ -14,10 +15,11 @@ MIB = 1 << 20
 @pytest.fixture
 def scratch(tmp_path, monkeypatch):
     place = tmp_path / "scratch"
-    for age, name in enumerate(["out/new.pt", "data/train.bin", "out/data/old.pt", "oldest.txt"]):
+    for age, name in enumerate(["out/new.pt", "data/wiki/train.bin", "out/data/old.pt", "oldest.txt"]):
         (place / name).parent.mkdir(parents=True, exist_ok=True)
         (place / name).write_bytes(bytes(1 if name.endswith(".txt") else MIB))
         os.utime(place / name, (1000 - age, 1000 - age))
+    scratch_copy.staging_mark(place / "data/wiki").touch()
     monkeypatch.setattr(os.path, "ismount", lambda path: path == place)
     return place
 
@@ -38,6 +40,28 @@ def test_the_newest_files_are_kept_and_the_rest_are_named(scratch, tmp_path, mon
     assert saved(tmp_path / scratch_copy.COPY_NAME) == kept
     named = [line for path in tmp_path.glob(scratch_copy.LOST_NAME) for line in path.read_text().splitlines()]
     assert named == [str(scratch / name) for name in lost]
+
+
+@pytest.mark.parametrize(
+    ("written", "kept"),
+    [
+        (None, []),
+        ("data/.books.partial/lock", []),
+        ("data/out/model.pt", ["data/out/model.pt"]),
+        ("data/wiki/features.pt", ["data/wiki/features.pt", "data/wiki/train.bin"]),
+        ("data/wiki/train.bin", ["data/wiki/train.bin"]),
+    ],
+)
+def test_only_a_set_that_is_as_we_fetched_it_is_left_out(scratch, written, kept):
+    shutil.rmtree(scratch / "out")
+    (scratch / "oldest.txt").unlink()
+    time.sleep(0.02)  # A file's times move in ticks.
+    if written:
+        (scratch / written).parent.mkdir(exist_ok=True)
+        (scratch / written).write_text("result")
+    paths = scratch_copy.contents(scratch)
+    assert [str(path.relative_to(scratch)) for path in paths if path.is_file()] == kept
+    assert bool(paths) == bool(kept)
 
 
 def test_a_copy_from_before_the_boot_is_never_replaced(scratch, tmp_path):
