@@ -59,6 +59,11 @@ def plan_roles(settings: Settings, nodes: int, payload: str | None, code_dir: Pa
         words = role.command or ([] if role.payload else settings.command)
         ours = None if words else role.payload or payload
         command = PAYLOADS[ours] if ours else parse_command(words, code_dir)
+        if command.srun_by_path and settings.cluster.kind == "slurm":
+            raise Refusal(
+                f"{command.srun_by_path} would wait for ever, since ringlab's own step holds the job's nodes.\n"
+                "Write `srun` without its folder, or leave it out."
+            )
         nproc = role.nproc or (1 if role.service else settings.nproc)
         nproc = nproc or (command.torchrun.nproc if command.torchrun else None)
         roles.append(Role(name, command, own_nodes, nproc, ours, role.service, name == main))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ringlab.command.shell_text import replaces_python_path, shell_text
+from ringlab.command.shell_text import read_statements, replaces_python_path, shell_text, srun_by_path
 from ringlab.command.torchrun import Torchrun, checked_launch, find_torchrun
 from ringlab.command.warm_start import Verdict, judge_module, judge_source
 from ringlab.errors import Refusal, suggest
@@ -30,6 +30,8 @@ class Command:
     spawn_reason: str | None = None  # Why its ranks cannot be forked.
     torchrun: Torchrun | None = None
     replaces_python_path: bool = False
+    srun_by_path: str | None = None
+    may_start_torchrun: bool = False  # From Python, as a child process.
 
     @property
     def shown(self) -> list[str]:
@@ -76,15 +78,17 @@ def _other_command(argv: Sequence[str], workdir: Path) -> Command:
         first = os.path.join(".", file)
     elif first in ("sh", "bash", "zsh"):
         argv = _with_shipped_script(argv, workdir)
-    text = shell_text(argv, workdir)
+    statements = read_statements(argv, workdir)
+    text = shell_text(statements)
     return Command(
         argv=(first, *argv[1:]),
         is_python=False,
         name=Path(first).stem,
         file=file,
         spawn_reason="the command is not Python",
-        torchrun=find_torchrun(text),
+        torchrun=find_torchrun(statements),
         replaces_python_path=replaces_python_path(text),
+        srun_by_path=srun_by_path(text),
     )
 
 
@@ -141,6 +145,7 @@ def _python_command(argv: list[str], interpreter: str | None, workdir: Path) -> 
         needs_torch=verdict.needs_torch,
         preload=("torch", "torch._dynamo") if verdict.trains else ("torch",),
         spawn_reason=f"python -{skips_hook[0]} skips the start-up hook" if skips_hook else verdict.doubt,
+        may_start_torchrun=verdict.may_start_torchrun,
     )
 
 

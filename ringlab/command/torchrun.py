@@ -9,12 +9,14 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ringlab.command.shell_flow import LAUNCHER, always_runs_torchrun
+from ringlab.command.shell_text import Statement, shell_text
 from ringlab.errors import Refusal
 from ringlab.node.errors import NodeError
 from ringlab.node.torchrun.options import Launch, read_launch
 
-_LAUNCHER = re.compile(r"(?<![\w.-])(?:-m)?(torchrun|torch\.distributed\.(?:run|launch))(?![\w./-])[\"'}]*(.*)")
 _ASSIGNMENT = re.compile(r"^\s*(?:export\s+)?(\w+)=[\"']?(?:\$\{\w+:?-)?(\d+)\}?[\"']?\s*$", re.MULTILINE)
+_NODE_RANK_TEST = re.compile(r"""^(\[+|test) "?\$\{?NODE_RANK\}?"? (==?|!=|-eq|-ne) """, re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,9 @@ def checked_launch(launcher: str, arguments: Sequence[str]) -> Launch:
         raise Refusal(str(error)) from error
 
 
-def find_torchrun(text: str) -> Torchrun | None:
-    calls = _LAUNCHER.findall(text)
+def find_torchrun(statements: Sequence[Statement]) -> Torchrun | None:
+    text = shell_text(statements)
+    calls = LAUNCHER.findall(text)
     if not calls:
         return None
     launches = []
@@ -45,7 +48,7 @@ def find_torchrun(text: str) -> Torchrun | None:
     return Torchrun(
         nproc=max((launch.count("nproc-per-node") or 0 for launch in launches), default=0) or None,
         nodes=max((launch.count("nnodes") or 0 for launch in launches), default=0) or None,
-        once_per_node=not _acts_as_a_rank(text, launches),
+        once_per_node=_is_for_a_node(statements, text),
         restarts=max((launch.count("max-restarts") or 0 for launch in launches), default=0),
     )
 
@@ -63,12 +66,9 @@ def _with_numbers(line: str, text: str) -> str:
     return re.sub(r"\$\{(\w+)(?::?-(\d+))?\}|\$(\w+)", fill, line)
 
 
-def _acts_as_a_rank(text: str, launches: list[Launch]) -> bool:
-    """Whether it counts on a rank's variables, or has a branch that runs the same script without torchrun."""
+def _is_for_a_node(statements: Sequence[Statement], text: str) -> bool:
+    """When in doubt it is not: each rank then runs the command, and that is right for plain Python and for torchrun."""
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
         if re.search(rf"\${name}\b|\$\{{{name}\}}", text) and not re.search(rf"\b{name}=", text):
-            return True
-    plain = "\n".join(line for line in text.splitlines() if not _LAUNCHER.search(line))
-    scripts = (re.escape(launch.program[-1]) for launch in launches)
-    has_branches = bool(re.search(r"\b(else|esac)\b", text))
-    return has_branches and any(re.search(rf"\bpython[\d.]*\s.*{script}", plain) for script in scripts)
+            return False
+    return always_runs_torchrun(statements) or bool(_NODE_RANK_TEST.search(text))

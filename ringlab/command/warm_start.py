@@ -40,10 +40,13 @@ _EARLY_NAMES = {
     "addsitedir",
 }
 _DYNAMIC_NAMES = {"exec", "__import__", "import_module", "run_path", "run_module"}
+_CHANGES_PATH = "changes sys.path"
 _READERS = {"get", "copy", "items", "keys", "values", "index"}
 _TRAINING = re.compile(rb"optim|DistributedDataParallel|torch\.compile|Trainer")
-# Read when the compiler is imported, which for a script is long after torch.
-_COMPILER_VARIABLE = re.compile(rb"""["'](TORCHDYNAMO|TORCHINDUCTOR|TORCH_COMPILE|TRITON)_\w+["']""")
+# The compiler reads many variables when it is imported, which for a script is long after torch. It reads none of these.
+_NOT_THE_COMPILERS = re.compile(r"(MASTER|NCCL|GLOO|WANDB|HF|TOKENIZERS)_\w+|(LOCAL_)?(RANK|WORLD_SIZE)|PYTHONHASHSEED")
+_LAUNCHER = re.compile(rb"torchrun|torch\.distributed\.(run|launch)")
+_STARTS_PROGRAMS = re.compile(rb"subprocess|\b(system|popen|exec[lv]\w*|spawn[lv]\w*)\(")
 
 
 @dataclass
@@ -51,6 +54,7 @@ class Verdict:
     doubt: str | None = None
     needs_torch: bool = False  # Whether it imports torch unconditionally.
     trains: bool = False
+    may_start_torchrun: bool = False
 
 
 def judge_source(source: bytes, name: str, search_folder: Path) -> Verdict:
@@ -74,11 +78,13 @@ class _Reader:
         self._verdict = Verdict()
         self._seen: set[Path] = set()
         self._mentions_torch = self._tunes_compiler = False
+        self._names_launcher = self._starts_programs = False
 
     def finish(self) -> Verdict:
         if not self._mentions_torch and not self._verdict.doubt:
             self._verdict.doubt = "the script does not import torch itself"
         self._verdict.trains &= not self._tunes_compiler
+        self._verdict.may_start_torchrun = self._names_launcher and self._starts_programs
         return self._verdict
 
     def _doubt(self, reason: str) -> None:
@@ -94,10 +100,13 @@ class _Reader:
             self._doubt(f"{name} could not be parsed")
             return
         self._verdict.trains |= bool(_TRAINING.search(source))
-        self._tunes_compiler |= bool(_COMPILER_VARIABLE.search(source))
+        self._names_launcher |= bool(_LAUNCHER.search(source))
+        self._starts_programs |= bool(_STARTS_PROGRAMS.search(source))
+        harmless = set(_harmless_settings(tree))
         for statement in tree.body:
             for node, what in _preparations(statement):
                 self._doubt(f"{name}, line {node.lineno}, {what} before importing torch")
+                self._tunes_compiler |= what != _CHANGES_PATH and node not in harmless
             for inner in ast.walk(statement):
                 if isinstance(inner, (ast.Import, ast.ImportFrom)):
                     self._read_import(inner, name, package, certain and inner is statement)
@@ -151,9 +160,20 @@ def _preparations(statement: ast.stmt) -> Iterator[tuple[ast.expr | ast.alias, s
             if name in ("environ", "environb") and not _only_reads(parent):
                 yield node, "sets environment variables"
             elif is_path and not _only_reads(parent):
-                yield node, "changes sys.path"
+                yield node, _CHANGES_PATH
             elif name in _EARLY_NAMES or name in _DYNAMIC_NAMES:
                 yield node, f"calls {name}"
+
+
+def _harmless_settings(tree: ast.AST) -> Iterator[ast.expr]:
+    """Yield the `os.environ` of each `os.environ["MASTER_PORT"] = ...` and its like."""
+    for node in ast.walk(tree):
+        match node:
+            case (
+                ast.Subscript(value=mapping, slice=ast.Constant(value=str(name)))
+                | ast.Call(func=ast.Attribute(value=mapping), args=[ast.Constant(value=str(name)), *_])
+            ) if _NOT_THE_COMPILERS.fullmatch(name):
+                yield mapping
 
 
 def _only_reads(parent: ast.AST) -> bool:

@@ -143,6 +143,7 @@ def _role_spec(cleared: Cleared, role: Role, index: int, paths: list[str]) -> Ro
         service=role.service,
         hears_warnings=role.payload == "train",
         wraps_python=command.replaces_python_path,
+        keeps_hook=command.may_start_torchrun,
     )
 
 

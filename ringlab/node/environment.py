@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shlex
 import shutil
 import sys
 
 from . import imports
 from .folder import NodeFolder
 from .link import Board
+from .log_filters import with_shielded_filters
 from .processes import OWNER_VARIABLE, owner_mark
 from .spec import NodeSpec, RoleSpec
 from .wrappers import write_wrapper
 
 _NAME_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")  # As under a git hook.
+_SUBMIT_FOLDER = {"slurm": "SLURM_SUBMIT_DIR", "pbs": "PBS_O_WORKDIR"}
 
 
 def import_variables(spec: NodeSpec, role: RoleSpec, folder: NodeFolder) -> dict[str, str]:
@@ -33,6 +36,10 @@ def import_variables(spec: NodeSpec, role: RoleSpec, folder: NodeFolder) -> dict
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*shipped, os.environ.get("PYTHONPATH")]))
     if pinned := spec.rank_cpus.get(role.name):
         variables["OMP_NUM_THREADS"] = str(min(map(len, pinned)))
+    if spec.job:  # The job itself was submitted from the run's folder.
+        variables[_SUBMIT_FOLDER[spec.job.scheduler]] = str(folder.code)
+    if role.keeps_hook:
+        variables["RINGLAB_KEEP_HOOK"] = "1"
     variables |= {**spec.env, "PWD": str(folder.code), OWNER_VARIABLE: owner_mark(os.getpid())}
     variables.pop(imports.VARIABLE, None)
     if spec.projects:
@@ -41,6 +48,8 @@ def import_variables(spec: NodeSpec, role: RoleSpec, folder: NodeFolder) -> dict
     path = variables.get("PATH", os.defpath)
     if spec.python_folder and path.split(os.pathsep)[0] != spec.python_folder:
         variables["PATH"] = spec.python_folder + os.pathsep + path
+    if spec.job and role.launcher != "fork":
+        variables["PATH"] = with_shielded_filters(variables.get("PATH", path), folder.root / f"filters-{role.name}")
     return variables
 
 
@@ -113,9 +122,14 @@ def _torchrun_variables(
 
     programs = str(folder.root / f"programs-{role.name}")
     setting = Setting(planned, str(folder.runtime), programs, port, digest(), digest(spec.index), spec.job is not None)
-    setting.write_programs(sys.executable)
+    under_slurm = bool(spec.job and spec.job.scheduler == "slurm")
+    setting.write_programs(sys.executable, under_slurm)
+    path = os.pathsep.join([programs, import_variables(spec, role, folder).get("PATH", os.defpath)])
     chosen = spec.env.get("PYTHON_EXEC") or os.environ.get("PYTHON_EXEC")
-    return {VARIABLE: setting.text(), "PYTHON_EXEC": chosen or setting.stand_in}
+    variables = {VARIABLE: setting.text(), "PYTHON_EXEC": chosen or setting.stand_in, "PATH": path}
+    if under_slurm:  # `module load slurm` puts the real srun first on PATH, but bash looks at its functions before.
+        variables["BASH_FUNC_srun%%"] = f'() {{ {shlex.quote(os.path.join(programs, "srun"))} "$@"; }}'
+    return variables
 
 
 def with_hook(variables: dict[str, str], folder: NodeFolder) -> dict[str, str]:

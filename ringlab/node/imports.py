@@ -49,6 +49,14 @@ def shipped_path(path: str, copy: str, projects: list[str]) -> str | None:
     return None
 
 
+def shipped_script(script: str, setting: str) -> str | None:
+    """Return the copy of a script that was named in the project itself, as after `cd /home/me/project`."""
+    copy, *projects = setting.split("\n")
+    found = shipped_path(script, copy, projects)
+    # The copy may be a link to the project's file.
+    return found if found and os.path.isfile(found) and os.path.realpath(found) != os.path.realpath(script) else None
+
+
 class _Redirection:
     def __init__(self, copy: str, copies: dict[str, str], pass_on: Callable[[], None]) -> None:
         """`copies` gives, for each checkout, the folder of `copy` that stands for it."""
@@ -154,6 +162,8 @@ def redirect(setting: str, pass_on: Callable[[], None]) -> None:
             copies.update({checkout: folder for checkout in _other_checkouts(name) if checkout not in copies})
         folder = os.path.dirname(folder)
     redirection = _Redirection(copy, copies, pass_on)
+    if shipped_path(os.environ.get("PWD", copy), copy, projects):  # A shell has gone to the project itself.
+        pass_on()
     for position, entry in enumerate(sys.path):
         if shipped := redirection.shipped(entry):
             sys.path[position] = shipped

@@ -15,6 +15,7 @@ def _start() -> None:
     supported = sys.version_info[:2] >= (3, 9)
     if supported:
         __import__("ringlab_node")
+        _restart_with_shipped_script()
 
     # Neither the script nor its children should find us.
     sys.path[:] = [entry for entry in sys.path if entry != _RUNTIME]
@@ -38,6 +39,17 @@ def _start() -> None:
                 _watch_torch()
 
 
+def _restart_with_shipped_script() -> None:
+    """The interpreter has already noted which file to open, and only a new one can be told another."""
+    if "RINGLAB_CODE" not in os.environ or sys.argv[0] in ("", "-", "-c", "-m"):
+        return
+    imports = __import__("ringlab_node.imports", fromlist=["shipped_script"])
+    script = imports.shipped_script(sys.argv[0], os.environ["RINGLAB_CODE"])
+    if script:
+        interpreter = _command_line()[: -len(sys.argv)] or [sys.executable]
+        os.execv(sys.executable, [*interpreter, script, *sys.argv[1:]])
+
+
 def _prepare() -> None:
     """Do what comes before the interpreter's own sitecustomize. Only a process that is to run the script returns."""
     launcher = "RINGLAB_TORCHRUN" in os.environ and _launcher()
@@ -45,6 +57,8 @@ def _prepare() -> None:
         __import__("ringlab_node.torchrun.takeover", fromlist=["take_over"]).take_over(launcher)
     if "RINGLAB_CODE" in os.environ:
         __import__("ringlab_node.imports", fromlist=["redirect"]).redirect(os.environ["RINGLAB_CODE"], _pass_on)
+    if "RINGLAB_KEEP_HOOK" in os.environ:
+        _pass_on()
     channel = os.environ.pop("RINGLAB_FORK_SERVER", None)
     if channel:
         __import__("ringlab_node.forkserver", fromlist=["serve"]).serve(int(channel))
@@ -64,14 +78,19 @@ def _pass_on() -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join([_RUNTIME, *entries])
 
 
+def _command_line() -> "list[str]":
+    words = getattr(sys, "orig_argv", [])
+    if not words and os.path.exists("/proc/self/cmdline"):
+        with open("/proc/self/cmdline", errors="surrogateescape") as file:
+            words = file.read().split("\0")[:-1]
+    return words
+
+
 def _launcher() -> "str | None":
     """Name the launcher of torch's that this interpreter is about to run."""
     if sys.argv[0] != "-m":
         return "torchrun" if os.path.basename(sys.argv[0]) == "torchrun" else None
-    words = getattr(sys, "orig_argv", None)
-    if not words and os.path.exists("/proc/self/cmdline"):
-        with open("/proc/self/cmdline", errors="replace") as file:
-            words = file.read().split("\0")[:-1]
+    words = _command_line()
     module = words[-len(sys.argv)] if words else ""
     return next((name for name in ("torch.distributed.run", "torch.distributed.launch") if module.endswith(name)), None)
 

@@ -39,6 +39,7 @@ class RoleSpec:
     service: bool = False  # Whether the run is over without it.
     hears_warnings: bool = False  # Whether USR1 makes it save its work, and does not kill it.
     wraps_python: bool = False  # Whether its shell takes the start-up hook off PYTHONPATH.
+    keeps_hook: bool = False  # Whether the Pythons that it starts need that hook, as one of them may be torchrun.
 
     @property
     def ranks(self) -> range:

@@ -35,6 +35,8 @@ def move_store_out_of_rank_0(planned_port: int, planned_world_size: int, is_rank
     distributed: Any = sys.modules["torch.distributed"]
     create = rendezvous._create_c10d_store
     server = _Server(distributed.TCPStore, planned_port) if is_rank_0 else None
+    if server:
+        _serve_clients(distributed.TCPStore, planned_port, server)
 
     def join(hostname: str, port: int, rank: int, world_size: int, *arguments: Any, **keywords: Any) -> Any:
         if port != planned_port or not world_size or world_size < 2:
@@ -48,6 +50,19 @@ def move_store_out_of_rank_0(planned_port: int, planned_world_size: int, is_rank
         return distributed.PrefixStore(f"ringlab/{world_size}/{turn}", store)
 
     rendezvous._create_c10d_store = join
+
+
+def _serve_clients(tcp_store: Any, planned_port: int, server: _Server) -> None:
+    """Under torchrun a script may connect to the store before any init_process_group."""
+    original = tcp_store.__init__
+
+    def connect(store: Any, *arguments: Any, **keywords: Any) -> None:
+        given = {**dict(zip(("host_name", "port", "world_size", "is_master"), arguments)), **keywords}
+        if given.get("port") == planned_port and not given.get("is_master"):
+            server.start()
+        original(store, *arguments, **keywords)
+
+    tcp_store.__init__ = connect
 
 
 class _Server:

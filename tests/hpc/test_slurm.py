@@ -68,6 +68,22 @@ def test_ranks_get_the_module_their_arguments_and_only_what_slurm_gave(ssh, slur
     assert slurm.job(record["job"]["id"], "%D|%l|%k|%j") == "2|7:00|a $b; c|it_s_id_a_b"
 
 
+@pytest.mark.parametrize("launcher", ["torchrun --nnodes=2", sys.executable], ids=["torchrun", "python"])
+def test_a_script_that_was_written_for_sbatch(ssh, slurm, launcher):
+    ssh.write("where.py", "import os\nprint(os.environ['RANK'], os.environ['WORLD_SIZE'], os.environ['HEAD'])")
+    ssh.write(
+        "run.sh",
+        f"""
+        cd "$SLURM_SUBMIT_DIR"
+        export HEAD=$(srun --nodes=1 --ntasks=1 -w node0 printenv SLURMD_NODENAME)
+        PATH={os.path.dirname(shutil.which("srun"))}:$PATH
+        srun --label -c 1 {launcher} where.py
+        """,
+    )
+    ssh.run("timeout=60s", "--", "bash", "run.sh")
+    assert [ssh.log(0), ssh.log(1)] == ["0 2 node0\n", "1 2 node0\n"]
+
+
 @pytest.mark.parametrize(
     ("override", "words"),
     [

@@ -73,6 +73,28 @@ def test_a_shell_that_replaces_pythonpath(project, line):
     assert project.log(0) == "submitted built\nsubmitted\n"
 
 
+def test_a_script_that_is_named_in_the_project_itself(project):
+    project.write(".gitignore", "data.txt")
+    project.write("data.txt", "ignored")
+    project.write("main.py", "import os, sys\nprint('submitted', os.path.exists('data.txt'), *sys.argv[1:])")
+    project.write("parent.py", "import os\nos.system('python main.py child')")
+    project.write(
+        "run.sh",
+        """
+        echo "print('edited')" >"$1/main.py"
+        python -X utf8 "$1/main.py" 'a b'
+        torchrun "$1/main.py"
+        cd "$1"
+        python parent.py
+        python -m torch.distributed.launch main.py
+        """,
+    )
+    subprocess.run(["git", "init", "--quiet"], cwd=project.path, check=True)
+    project.run("nodes=1", "--", "sh", "run.sh", project.path)
+    seen = ["False a b", "False", "True child", "True --local-rank=0"]
+    assert project.log(0).splitlines() == [f"submitted {rest}" for rest in seen]
+
+
 def test_git_does_not_answer_for_a_repository_in_the_home_folder(project):
     subprocess.run(["git", "init", "--quiet"], cwd=project.home, check=True)
     project.run("nodes=1", "--", "git", "rev-parse", "--show-toplevel", status=1)

@@ -61,12 +61,40 @@ def test_a_torchrun_that_no_text_shows_joins_the_world_too(local):
     assert logs(local, 4) == [[f"{rank} 4 None"] for rank in range(4)]
 
 
+@pytest.mark.parametrize("launcher", ["'torch' + 'run'", "sys.executable, '-m', 'torch.distributed.run'"])
+def test_a_torchrun_that_python_starts_becomes_that_rank(local, launcher):
+    local.write("where.py", WHERE)
+    arguments = "'--nproc-per-node=2', '--master-port=29500', '--no-python', 'python', 'where.py'"
+    local.write("launch.py", f"import subprocess, sys\nsubprocess.run([{launcher}, {arguments}], check=True)")
+    local.run("nproc=2", "--", "launch.py")
+    assert logs(local, 4) == [[f"{rank} 4 None"] for rank in range(4)]
+
+
+def test_the_store_serves_a_client_before_any_rendezvous(local):
+    local.write(
+        "early.py",
+        """
+        import os
+        import torch.distributed as dist
+
+        store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), is_master=False)
+        store.set(os.environ["RANK"], "here")
+        print(store.get("0").decode(), store.get("1").decode())
+        dist.init_process_group("gloo")
+        dist.barrier()
+        dist.destroy_process_group()
+        """,
+    )
+    local.run("timeout=60s", "--", "early.py")
+    assert logs(local, 2) == [["here here"]] * 2
+
+
 @pytest.mark.parametrize(
     ("script", "said"),
     [
         ("torchrun --nproc-per-node 2 fail.py; echo went on", "rank 3"),
         ('[ "$NODE_RANK" = 1 ] || torchrun fail.py', "on node 1 it has ended"),
-        ("true || torchrun fail.py", "never formed one world"),
+        ("[ -e data ] || exit 0; torchrun fail.py", "never formed one world"),
     ],
 )
 def test_a_shell_cannot_hide_that_the_world_failed(local, script, said):

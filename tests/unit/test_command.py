@@ -62,13 +62,23 @@ def test_forms(tmp_path, line, shown, forked):
     assert (" ".join(command.shown), command.spawn_reason is None) == (shown, forked)
 
 
-def test_the_compiler_is_preloaded_only_for_training_that_does_not_tune_it(tmp_path):
-    def preload(source):
-        return parse_command(["python", "-c", f"import os, torch\n{source}"], tmp_path).preload
-
-    assert preload("torch.optim.SGD") == ("torch", "torch._dynamo")
-    assert preload("torch.ones(1)") == preload("os.environ['TORCHDYNAMO_VERBOSE'] = '1'; torch.optim") == ("torch",)
-    assert preload("import installed; torch.optim") == ("torch",)
+@pytest.mark.parametrize(
+    ("source", "preloaded"),
+    [
+        ("torch.optim.SGD", True),
+        ("os.environ['MASTER_PORT'] = os.environ['PORT']; os.environ.setdefault('RANK', '0'); torch.optim", True),
+        ("torch.ones(1)", False),
+        ("os.environ['TORCHDYNAMO_VERBOSE'] = '1'; torch.optim", False),
+        ("os.environ.update(config); torch.optim", False),
+        ("os.environ |= config; torch.optim", False),
+        ("os.environ[name] = '1'; torch.optim", False),
+        ("os.putenv(name, '1'); torch.optim", False),
+        ("import installed; torch.optim", False),
+    ],
+)
+def test_the_compiler_is_preloaded_only_for_training_that_cannot_tune_it(tmp_path, source, preloaded):
+    command = parse_command(["python", "-c", f"import os, torch\n{source}"], tmp_path)
+    assert ("torch._dynamo" in command.preload) == preloaded
 
 
 @pytest.mark.parametrize(
@@ -130,6 +140,91 @@ def test_torchrun_in_a_shell_script(tmp_path, script, asked):
     assert parse_command(["bash", "run.sh"], tmp_path).torchrun == (asked and Torchrun(*asked))
 
 
+ONCE_PER_NODE = [
+    "python prepare.py || exit\ncd src && A=1 timeout 1h torchrun train.py 2>&1 | tee log\npython plot.py",
+    "python prepare.py\nif [ $N = 1 ]; then torchrun --standalone train.py; else torchrun train.py; fi",
+    "case $1 in\n a) torchrun a.py;;\n b|c) torchrun b.py;;\n *) echo what; exit 1;;\nesac",
+    '[ -d data ] || { echo "no data"; exit 1; }\nexec >log\nfor lr in 1 2; do torchrun train.py $lr; done',
+    'LAUNCH="torchrun --standalone"\nLINE="$LAUNCH train.py"\nsrun $LINE',
+    'LINE=(\n torchrun\n train.py\n)\n"${LINE[@]}"',
+    'main() {\n $PYTHON -m torch.distributed.run train.py\n}\nmain "$@"',
+    "python - <<'END'\nif True:\n  pass\nEND\nuv run torchrun train.py",
+    "chmod +x ddp.sh plain.sh; bash plain.sh; ./ddp.sh",
+    "srun bash -c 'torchrun --node_rank $SLURM_PROCID train.py'",
+    '[ "$NODE_RANK" = 0 ] && python prepare.py\nif [ -d data ]; then torchrun train.py; fi',
+]
+ONCE_PER_RANK = [
+    "command -v torchrun >/dev/null || exit 1\npython train.py",
+    "pkill -f torchrun; pip show torchrun x; python train.py --launcher torchrun x",
+    'if [ $N -gt 1 ]; then\n LAUNCH="torchrun --standalone"\nelse\n LAUNCH=python\nfi\n$LAUNCH train.py',
+    "if [ $N -gt 1 ]; then torchrun ddp.py; else train-it; fi",
+    "if [ $N = 1 ]; then python single.py; exit; fi\ntorchrun train.py",
+    "[ $N = 1 ] && exec python single.py\ntorchrun train.py",
+    "[ $N -gt 1 ] && cd src && torchrun train.py || python train.py",
+    "(( N > 1 )) && torchrun train.py || python train.py",
+    "case $1 in train) torchrun train.py;; test) python test.py;; esac",
+    'python train.py\nif [ "$EVAL" ]; then torchrun eval.py; fi',
+    "function ddp {\n torchrun train.py\n}\npython train.py",
+    "if [ $N -gt 1 ]; then bash ddp.sh; else bash plain.sh; fi",
+    "cp ddp.sh out/\ncat <<END\ntorchrun train.py\nEND\npython train.py",
+]
+
+
+@pytest.mark.parametrize("script", ONCE_PER_NODE + ONCE_PER_RANK)
+def test_a_script_runs_once_per_node_only_if_every_branch_runs_torchrun(tmp_path, script):
+    (tmp_path / "run.sh").write_text(script)
+    (tmp_path / "ddp.sh").write_text("torchrun train.py")
+    (tmp_path / "plain.sh").write_text("python train.py\nexit 0")
+    for argv in (["bash", "run.sh"], ["sh", "-c", script]):
+        asked = parse_command(argv, tmp_path).torchrun
+        assert bool(asked and asked.once_per_node) == (script in ONCE_PER_NODE)
+
+
+MAKEFILE = """
+.PHONY: train ddp
+GPUS ?= 4
+LAUNCH = torchrun --nproc_per_node=$(GPUS)
+train: data
+\tpython train.py
+data: ; python prepare.py
+ddp: data  # Needs GPUs.
+\t@torchrun --nproc_per_node=$(GPUS) \\
+\t  train.py
+all: ddp
+again:
+\t$(MAKE) ddp
+run-%:
+\t$(LAUNCH) $*.py
+either:
+ifdef MANY
+\ttorchrun train.py
+else
+\tpython train.py
+endif
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "asked"),
+    [
+        ("make", None),
+        ("make -j 2 train", None),
+        ("make run-a LAUNCH=python", None),
+        ("make all", (4, None, True)),
+        ("make again", (4, None, True)),
+        ("make ddp GPUS=2", (2, None, True)),
+        ("make run-a", (None, None, True)),
+        ("make either", (None, None, False)),
+        ("make -C sub -f other.mk", (3, None, True)),
+    ],
+)
+def test_only_the_goals_of_make_count(tmp_path, line, asked):
+    (tmp_path / "Makefile").write_text(MAKEFILE)
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/other.mk").write_text("go:\n\ttorchrun --nproc_per_node=3 train.py")
+    assert parse_command(line.split(), tmp_path).torchrun == (asked and Torchrun(*asked))
+
+
 @pytest.mark.parametrize(
     ("settings", "line", "retries"),
     [
@@ -142,6 +237,15 @@ def test_torchrun_in_a_shell_script(tmp_path, script, asked):
 def test_torchruns_restarts_are_the_default_for_retries(tmp_path, settings, line, retries):
     (tmp_path / "train.py").write_text("import torch")
     assert make_plan(compose(settings, tmp_path, line.split()), tmp_path).retries == retries
+
+
+def test_an_srun_that_would_wait_for_ever_is_refused(tmp_path):
+    def plan(line):
+        return make_plan(compose(["cluster=slurm"], tmp_path, ["sh", "-c", line]), tmp_path)
+
+    plan("test -x /usr/bin/srun && srun true; /usr/bin/srun --overlap true")
+    with pytest.raises(Refusal, match="/usr/bin/srun would wait"):
+        plan("cd src && /usr/bin/srun python train.py")
 
 
 @pytest.mark.parametrize(

@@ -172,7 +172,6 @@ class _Leader(_Keeper):
         planned = self._setting.planned
         return {
             **{name: value for name, value in os.environ.items() if name not in _OF_A_RANK},
-            "PATH": os.pathsep.join([self._setting.programs, os.environ.get("PATH", os.defpath)]),
             "NODE_RANK": planned["GROUP_RANK"],
             VARIABLE: self._setting.text(),
         }

@@ -34,13 +34,16 @@ class Setting:
         """The program in PYTHON_EXEC."""
         return os.path.join(self.programs, "torchrun-worker")
 
-    def write_programs(self, python: str) -> None:
-        """Write the two that reach us where a shell has replaced PYTHONPATH, and the start-up hook with it."""
+    def write_programs(self, python: str, under_slurm: bool) -> None:
+        """Write the two by which a torchrun reaches us without the start-up hook, and one in srun's place."""
         if os.path.isdir(self.programs):
             return
         os.mkdir(self.programs)
         write_program(self.stand_in, f'exec {shlex.join(python_command(python, self.runtime, "takeover"))} "$@"')
         write_wrapper(self.programs, "torchrun", self.runtime)
+        if under_slurm:
+            srun = [*python_command(python, self.runtime, "srun"), self.programs]
+            write_program(os.path.join(self.programs, "srun"), f'exec {shlex.join(srun)} "$@"')
 
     def number(self, name: str) -> int:
         return int(self.planned[name])
