@@ -17,7 +17,9 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.xdist_group("slurm")
 
 
-def test_on_scancel_a_rank_gets_one_term_and_keeps_its_loaders_workers(ssh, slurm):
+@pytest.mark.parametrize("command", [["load.py"], ["bash", "run.sh"]])
+def test_on_scancel_a_rank_gets_one_term_and_keeps_its_loaders_workers_and_its_tee(ssh, slurm, command):
+    ssh.write("run.sh", "python load.py 2>&1 | tee log.txt")
     ssh.write(
         "load.py",
         """
@@ -34,7 +36,8 @@ def test_on_scancel_a_rank_gets_one_term_and_keeps_its_loaders_workers(ssh, slur
         print("saved after", len(terms))
         """,
     )
-    job_id = ssh.run("--detach", "nodes=1", f"cluster.work_dir={ssh.home}/.ringlab/runs", "--", "load.py")["job"]["id"]
+    work_dir = f"cluster.work_dir={ssh.home}/.ringlab/runs"
+    job_id = ssh.run("--detach", "nodes=1", work_dir, "--", *command)["job"]["id"]
     ssh.wait_for_ranks(1)
     slurm("scancel", job_id)
     record = ssh.ask("attach", status=130)
