@@ -73,8 +73,10 @@ def choose_variables(ours: Mapping[str, str], given: Collection[str], project: P
 
 
 def _in_project(entry: str, project: Path) -> str | None:
-    """Return a folder of the project as a path from its top."""
+    """Return a folder of the project, or of its repository, as a path from the working directory."""
+    repository = next((folder for folder in (project, *project.parents) if (folder / ".git").exists()), project)
+    top = project if Path.home().resolve().is_relative_to(repository) else repository
     for path in (Path(os.path.abspath(project / entry)), Path(os.path.realpath(project / entry))):
-        if path.is_relative_to(project):
-            return str(path.relative_to(project))
+        if path.is_relative_to(top):
+            return os.path.relpath(path, project)
     return None

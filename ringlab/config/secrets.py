@@ -70,7 +70,9 @@ def _is_announced(before: Sequence[str], word: str) -> bool:
     """Whether the words before this one say that it is a secret."""
     name = before[-1] if before else ""
     if word.startswith("--") or (word.startswith("-") and not looks_random(word)):
-        return False
+        return name.endswith("-password") and not re.fullmatch(r"--.*|-\w", word)
+    if name in ("--wandb", "--wandb-api", "--wandb_api"):
+        return bool(re.fullmatch(r"[0-9a-f]{40}", word))
     if name in ("-u", "--user") and "curl" in before:
         return ":" in word
     if name == "login":

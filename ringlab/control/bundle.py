@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ringlab.bundled import PACKAGE, bundled_folder, node_bytecode
 from ringlab.control.repository import Repository
+from ringlab.control.result_folders import result_folders
 from ringlab.control.snapshot import Snapshot
 from ringlab.errors import Refusal
 
@@ -71,6 +72,8 @@ def _add_code(bundle: tarfile.TarFile, code: Code) -> dict[str, str]:
             _add_link(bundle, _link_target(snapshot.root, path), member)
         else:
             _add_folder(bundle, path, member)
+    for name in result_folders(code.project, snapshot):
+        _add_folder(bundle, code.project / name, _member(code, name))
     if snapshot.levels:
         _add_link(bundle, _member(code, "../" * snapshot.levels), "project")
     for repository in code.repositories:

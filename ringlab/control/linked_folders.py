@@ -7,7 +7,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ringlab.control.file_kinds import DECLARATIONS, NEVER_SHIPPED, is_environment_or_run, is_script, size_bytes
+from ringlab.control.file_kinds import (
+    DECLARATIONS,
+    NEVER_SHIPPED,
+    is_environment_or_run,
+    is_named_for_results,
+    is_script,
+    size_bytes,
+)
 
 # It may be a data set of millions of files.
 _MAX_ENTRIES = 10_000
@@ -19,9 +26,6 @@ _TEXTS = (".json", ".txt", ".md", ".rst")  # Data and results have these endings
 _RESULT = re.compile(r"\.(pt|pth|ckpt|safetensors|distcp|bin|npy|npz|log|out)$|tfevents")
 _NAMED_FOR_SETTINGS = re.compile(r"(.*[_.-])?(conf|config|configuration|cfg|setting|h?param|recipe)s?")
 _NAMED_FOR_DATA = re.compile(r"(.*[_.-])?data(_?sets?)?")
-_NAMED_FOR_RESULTS = re.compile(
-    r"(.*[_.-])?(out|output|result|run|log|checkpoint|ckpt|save|scratch|tmp|cache|wandb|mlrun|multirun|work_?dir)s?"
-)
 
 
 def holds_code_or_settings(link: Path) -> bool:
@@ -29,7 +33,7 @@ def holds_code_or_settings(link: Path) -> bool:
     if any(os.path.exists(link / name) for name in ("__init__.py", *DECLARATIONS)):
         return True
     name = link.name.lower()
-    if _NAMED_FOR_RESULTS.fullmatch(name):
+    if is_named_for_results(name):
         return False
     files = list(_some_files(link))
     depths = [len(file.relative_to(link).parts) for file in files if is_script(file.name)]

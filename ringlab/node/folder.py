@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator
@@ -17,6 +18,14 @@ from .tools import from_home
 BALLAST_BYTES = 256 << 10
 
 _FULL_BYTES = 64 << 10
+
+# All that we keep at the top of a run's folder. Anything else is archived, so a new name belongs here.
+_OURS = re.compile(
+    r"alive|archive|ballast|bundle\.tar\.gz|cancel|code|home|hosts|idle|incoming|job|keeper|project|runtime|spool|work"
+    r"|(copies|restored|shipped|spec|spec-.*|state|submission)\.(json|partial|out)"
+    r"|(filters|programs|pythons)-.*"
+    r"|job\.sh|start\d+|\.nfs.*"
+)
 
 
 @dataclass(frozen=True)
@@ -123,6 +132,11 @@ class NodeFolder:
     def settled(self, reader: str) -> Path:
         """The spec as the supervisor has completed it, for one of its children."""
         return self.root / f"spec-{reader}.json"
+
+
+def foreign_entries(folder: NodeFolder) -> list[Path]:
+    """List what a script has put at the top of the folder."""
+    return [path for path in folder.root.glob("*") if not _OURS.fullmatch(path.name)]
 
 
 def prepare_work_dir(work_dir: str, need_bytes: int) -> str:

@@ -12,11 +12,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .folder import NodeFolder, walk
+from .folder import NodeFolder, foreign_entries, walk
 
 WORKDIR = "outputs/workdir"
 ABOVE = "outputs/above-"  # Followed by the number of levels above the working directory.
 HOME = "outputs/container-home"
+RUN_FOLDER = "outputs/run-folder"  # Two levels above $RINGLAB_OUTPUT_DIR, among our own files.
 RANKS_FOLDERS = ("outputs", "checkpoints")
 
 # What a resume has to know of a file. Any other was written by a run that did not inherit it on that node.
@@ -114,7 +115,7 @@ def layout_of(folder: NodeFolder) -> Layout:
         work = folder.work.resolve()
         above = [parent for parent in folder.code.parents if parent.is_relative_to(work)]
         others += [(WORKDIR, folder.code), *((f"{ABOVE}{level}", path) for level, path in enumerate(above, 1))]
-    return Layout(folder.archive, tuple(others))
+    return Layout(folder.archive, (*others, (RUN_FOLDER, folder.root.resolve())))
 
 
 def read_stamps(path: Path) -> Stamps:
@@ -139,7 +140,7 @@ def entries_under(root: Path, prefix: str = "", skip: Path | None = None) -> Ite
 def _around_code(layout: Layout) -> Iterator[tuple[str, Entry]]:
     """Yield what lies in the working directory and above it, each with its path from there."""
     inner = None
-    for level, (prefix, place) in enumerate(other for other in layout.others if other[0] != HOME):
+    for level, (prefix, place) in enumerate(other for other in layout.others if is_beside_code(other[0])):
         for entry in entries_under(place, f"{prefix}/", skip=inner):
             # Python and git keep caches wherever they run.
             if not (entry.name.endswith(".git/index") or "__pycache__" in entry.name.split("/")):
@@ -160,12 +161,22 @@ def _in_home(folder: NodeFolder) -> Iterator[Entry]:
             yield entry
 
 
+def _in_run_folder(folder: NodeFolder) -> Iterator[Entry]:
+    for path in foreign_entries(folder):
+        name = f"{RUN_FOLDER}/{path.name}"
+        with contextlib.suppress(FileNotFoundError):
+            if path.is_symlink() or path.is_file():
+                yield Entry(name, path, path.lstat())
+            elif path.is_dir():
+                yield from entries_under(path, f"{name}/")
+
+
 def find_results(folder: NodeFolder, with_copies: bool = False) -> list[Entry]:
     """List, parents first, all but the shipped files that are unchanged and the copies of other nodes' files."""
     layout, shipped = layout_of(folder), read_stamps(folder.shipped)
     copies = {} if with_copies else read_stamps(folder.copies)
     written = [entry for path, entry in _around_code(layout) if shipped.get(path) != entry.stamp]
-    written += _in_home(folder)
+    written += [*_in_home(folder), *_in_run_folder(folder)]
     taken = {"/".join(entry.name.split("/")[:2]) for entry in written}
     own = [_out_of_the_way(entry, taken) for entry in entries_under(folder.archive)]
     found = {entry.name: entry for entry in (*own, *written) if copies.get(entry.name) != entry.stamp}
@@ -215,8 +226,8 @@ def clear(folder: NodeFolder) -> bool:
     shipped, present = read_stamps(folder.shipped), dict(_around_code(layout_of(folder)))
     if any(path not in present or present[path].stamp != stamp for path, stamp in shipped.items()):
         return False
-    for path in present.keys() - shipped.keys():
-        discard(present[path].path)
+    for place in (*(present[path].path for path in present.keys() - shipped.keys()), *foreign_entries(folder)):
+        discard(place)
     lists = folder.cancel, folder.copies, folder.restored
     for place in (folder.archive, folder.home, folder.spool, *lists, *folder.root.glob("spec*.json")):
         discard(place)

@@ -17,6 +17,7 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _PASSWORD = re.compile(r".*(password|passwd|passphrase|secret)|credentials?|creds|authorization|webhook|cookie|bearer")
 _CHOSEN_FREELY = re.compile(r"(password|passwd|passphrase|secret|pass|pwd|pw)[\d_]*$", re.IGNORECASE)
 _PASSWORD_IF_LAST = re.compile(r"pass|pwd|pw|auth|pat|jwt|sas|(db|pg|ssh|user|admin|root)(pass|pwd)")
+_STAGE = re.compile(r"prod|production|dev|staging|test|ro|rw|read|write|admin|old|new")  # As in DB_PASS_PROD.
 _MAYBE = re.compile(r"secrets|passwords|cookies|signature|dsn|hook|webhooks")
 # Words before "key" or "token" that make it a credential.
 _GRANTS_ACCESS = re.compile(
@@ -89,7 +90,8 @@ def _word_hint(name: str, words: list[str], position: int) -> Hint:
     if _PASSWORD.fullmatch(word):
         return Hint.IF_RANDOM if before in ("no", "use", "ask") else Hint.SECRET
     if _PASSWORD_IF_LAST.fullmatch(word):
-        return Hint.SECRET if last and not _PLAIN_BEFORE.fullmatch(before) else Hint.IF_RANDOM
+        qualified = position == len(words) - 2 and bool(_STAGE.fullmatch(words[-1]))
+        return Hint.SECRET if (last or qualified) and not _PLAIN_BEFORE.fullmatch(before) else Hint.IF_RANDOM
     if not (match := re.fullmatch(r"(.*)(key|token)s?", word)):
         return Hint.IF_RANDOM if _MAYBE.fullmatch(word) else Hint.NONE
     before = match[1] or before

@@ -34,6 +34,7 @@ class Shape:
 _SHAPES = (
     Shape(("://",), r"(?i:https?|wss?)://", r"[^\s\"'<>\\`{}/?#,]", 1, "@"),
     Shape(("://",), r"://[\w.%+-]{0,128}:(?!\d+[/,?])", r"(?:(?!://)[^\s\"'<>\\`{}])", 1, "@"),
+    Shape(("://",), r"://", r"[\w-]", 20, "@", only_generated=True),
     Shape(("?", "&"), rf"[?&](?i:{_SIGNING_FIELDS})=", r"[\w%+/=.~:-]", 6),
     Shape(("?key=", "&key=", "?code=", "&code="), r"[?&](?:key|code)=", r"[\w%=-]", 20),
     Shape(("hooks.slack.com", "hooks.zapier.com"), r"hooks\.(?:slack|zapier)\.com/\w+/", r"[\w/-]", 8),

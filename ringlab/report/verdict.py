@@ -55,6 +55,8 @@ def _detail(record: Record) -> str:
     job, seconds = record.get("job"), record["duration_seconds"]
     if record["failure"]:
         return f": {record['failure']['message']}"
+    if record["status"] == "queued" and job and not job["id"]:
+        return ": its job is being submitted"
     if record["status"] == "queued":
         return f": job {job['id']} {queue_words(job)}" if job else ": it waits for resources that another run holds"
     return f" after {describe_duration(seconds)}" if seconds else ""

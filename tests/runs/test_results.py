@@ -12,6 +12,7 @@ SAVE = """
         cat ../results/latest.pt out/best.pt "$RINGLAB_CHECKPOINT_DIR/last"
         stat -c '%a %Y' ../results/model.pt ../results/old; readlink ../results/latest.pt; ../../tool.sh
     elif [ $RANK = 0 ]; then
+        echo stray > "$RINGLAB_OUTPUT_DIR/../../stray.pt"
         mkdir -p ../results/old out; echo weights > ../results/model.pt; chmod 640 ../results/model.pt
         ln -s model.pt ../results/latest.pt; ln -s "$PWD/../results/model.pt" out/best.pt
         ln -s "$PWD/out/best.pt" "$RINGLAB_CHECKPOINT_DIR/last"
@@ -29,12 +30,22 @@ def test_files_above_the_working_directory_keep_their_modes_times_and_links(ever
     assert (stat.S_IMODE(old.st_mode), old.st_mtime) == (0o750, 1_400_000_000)
     assert os.readlink(outputs / "above-1/results/latest.pt") == "model.pt"
     assert (outputs.parent / "checkpoints/last").read_text() == "weights\n"
+    assert (outputs / "run-folder/stray.pt").read_text() == "stray\n"
     assert not (everywhere.path.parent / "results").exists()
 
     everywhere.ask("resume", "+env.AGAIN=1")
     expected = "weights\nweights\nweights\n640 1500000000\n750 1400000000\nmodel.pt\nran\n"
     assert [everywhere.log(0), everywhere.log(1)] == [expected, expected]
     everywhere.assert_archived("succeeded")
+
+
+def test_a_script_may_save_into_a_folder_that_exists_at_home(project):
+    project.write(".gitignore", "out/\nblank/\ndata/\n")
+    for name in ("out/old.pt", "blank/.keep", "data/train.bin", "../results/old.pt"):
+        project.write(name, "")
+    project.run("nodes=1", "--", "sh", "-ec", "touch out/a blank/b ../results/c; ls out; [ ! -e data ]")
+    assert project.log(0) == "a\n"
+    assert (project.archive / "nodes/0/outputs/above-1/results/c").exists()
 
 
 def test_a_sharded_checkpoint_is_one_save_however_the_ranks_are_spread(local):

@@ -19,7 +19,8 @@ EARLY = """
         time.sleep(0.05)
     total = torch.tensor(rank)
     dist.all_reduce(total, group=dist.new_group([1, 2], use_local_synchronization=True))
-    print(total.item())
+    print(total.item(), flush=True)
+    os._exit(0)  # Gloo may abort as it closes a group that has lost a member.
 """
 
 

@@ -185,6 +185,7 @@ class Project:
             assert (self.archive / name).stat().st_size
         assert len(list(self.archive.glob("nodes/**/rank*.log"))) == record["world_size"]
         assert not list(self.archive.glob(".*"))
+        assert {path.name for path in self.archive.glob("nodes/*/outputs/run-folder/*")} <= {"stray.pt"}
         self.assert_clean()
         return record
 

@@ -295,6 +295,12 @@ def test_which_variables_are_forwarded(tmp_path, line, fate):
     assert chosen.sent == ({name: value} if fate == "sent" else {})
 
 
+def test_a_python_path_elsewhere_in_the_repository_is_forwarded(tmp_path):
+    (tmp_path / ".git").mkdir()
+    chosen = choose_variables({"PYTHONPATH": f"{tmp_path}/src:/opt/other"}, [], tmp_path / "examples")
+    assert (chosen.sent, len(chosen.local)) == ({"PYTHONPATH": "../src"}, 1)
+
+
 def test_a_shell_reads_the_shipped_copy_of_its_script(tmp_path):
     (tmp_path / "run.sh").touch()
     assert parse_command(["bash", "-e", f"{tmp_path}/run.sh"], tmp_path).argv == ("bash", "-e", "./run.sh")

@@ -196,6 +196,13 @@ def test_an_ordinary_argument_is_left_alone(template):
     assert redact_arguments(arguments, []) == arguments
 
 
+@pytest.mark.parametrize(
+    "line", [f"--wandb {HEX}", f"ssh://{HEX}@example.invalid", f"--password -{WEAK}", f"+env.DB_PASS_PROD={WEAK}"]
+)
+def test_a_secret_with_an_unusual_name_or_form_is_hidden(line):
+    assert "<redacted>" in redact_arguments(line.split(), [])[-1]
+
+
 def test_a_short_password_is_hidden_only_where_it_was_given():
     assert redact_arguments(["--password", "abc", "abc"], []) == ["--password", "<redacted>", "abc"]
     assert argument_secrets(["--password", "abc"]) == []
