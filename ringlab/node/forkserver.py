@@ -23,6 +23,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .processes import settle
+from .quick_exit import loaded_libraries, skip_inherited_destructors
 from .tools import read_text
 
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
@@ -49,6 +50,7 @@ def _serve(descriptor: int) -> bool:
         with _noting_reads() as read:
             doubt = _find_customisation() or _preload(request["preload"]) or _find_doubt(request["search_folder"])
         tell(kind="warm", doubt=doubt, read=sorted(read))
+        libraries = loaded_libraries()
         # The ranks would die with us, before they could act on a signal that a scheduler sends to all.
         inherited = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGTERM, signal.SIGUSR1)}
         while line := b"" if doubt else requests.readline():
@@ -59,6 +61,7 @@ def _serve(descriptor: int) -> bool:
                 if (pid := os.fork()) == 0:
                     for number, handler in inherited.items():
                         signal.signal(number, handler)
+                    skip_inherited_destructors(libraries)
                     _become_rank(rank, order["arguments"])
                     return True
                 tell(kind="started", rank=rank["rank"], pid=pid)

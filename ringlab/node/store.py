@@ -13,6 +13,7 @@ import os
 import signal
 import socket
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,7 @@ from .tools import read_text
 
 _PROCESS_NAME = "ringlab-store"
 _ANSWER_SECONDS = 30.0
+_EAGER_SECONDS = 1.0
 
 
 def is_store(pid: int) -> bool:
@@ -42,6 +44,8 @@ def move_store_out_of_rank_0(planned_port: int, planned_world_size: int, is_rank
         if port != planned_port or not world_size or world_size < 2:
             return create(hostname, port, rank, world_size, *arguments, **keywords)
         served = rank == 0 and server is not None and server.start()
+        if rank:
+            _await_store(hostname, port)
         store = create(hostname, port, 1 if served else rank, world_size, *arguments, **keywords)  # 1 is any client.
         # A second init_process_group, or a shell's second script, must not read the addresses that the first left.
         turn = store.add(f"ringlab/turn/{world_size}/{rank}", 1)
@@ -70,8 +74,8 @@ class _Server:
 
     def __init__(self, tcp_store: Callable[..., object], port: int) -> None:
         self._started = False
-        self._channel, theirs = socket.socketpair()
-        self._channel.settimeout(_ANSWER_SECONDS)
+        ours, theirs = socket.socketpair()
+        self._channel = ours.detach()  # A socket object would make a forked rank pay for a full shutdown.
         with theirs, contextlib.suppress(OSError), warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # Of forking beside the threads of numpy's BLAS.
             if child := os.fork():
@@ -86,9 +90,10 @@ class _Server:
     def start(self) -> bool:
         """Return whether the store is served. If not, rank 0 serves it, as torch would have it."""
         if not self._started:
-            with contextlib.suppress(OSError):
-                self._channel.sendall(b"?", socket.MSG_NOSIGNAL)
-                self._started = bool(self._channel.recv(1))
+            with contextlib.suppress(OSError), socket.socket(fileno=os.dup(self._channel)) as channel:
+                channel.settimeout(_ANSWER_SECONDS)
+                channel.sendall(b"?", socket.MSG_NOSIGNAL)
+                self._started = bool(channel.recv(1))
         return self._started
 
 
@@ -98,17 +103,24 @@ def _serve(channel: socket.socket, tcp_store: Callable[..., object], port: int) 
         return
     processes.bind_to_parent()  # By now, that is the supervisor.
     kept = []
-    if not _is_served(port):
+    if not _is_served("127.0.0.1", port):  # An earlier script of this rank's shell may have started the store.
         kept.append(tcp_store("localhost", port, is_master=True, wait_for_workers=False))
     channel.sendall(b"!")
     while kept:
         signal.pause()
 
 
-def _is_served(port: int) -> bool:
-    """An earlier script of this rank's shell may have started the store."""
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
+def _is_served(host: str, port: int) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection((host, port), _EAGER_SECONDS):
+        return True
+    return False
+
+
+def _await_store(host: str, port: int) -> None:
+    """A client of torch's that comes a moment before the store waits half a second to try again."""
+    deadline = time.monotonic() + _EAGER_SECONDS
+    while not _is_served(host, port) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def _detach(kept_descriptor: int) -> None:

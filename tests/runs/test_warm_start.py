@@ -28,6 +28,15 @@ SAME_AS_PYTHON = {
         libc.fputs(b"never flushed", c.c_void_p(libc.fdopen(libc.dup(1), b"w")))
         getattr(libc, "__cxa_atexit")(libc.puts, c.c_void_p(libc.strdup(b"handler ran")), None)
     """,
+    "C's files and exit handlers, with no library of its own": """
+        import torch
+        import ctypes as c
+        libc = c.CDLL(None)
+        libc.fdopen.restype = libc.strdup.restype = c.c_void_p
+        libc.fputs(b"never flushed", c.c_void_p(libc.fdopen(libc.dup(1), b"w")))
+        getattr(libc, "__cxa_atexit")(libc.puts, c.c_void_p(libc.strdup(b"handler ran")), None)
+        raise SystemExit(7)
+    """,
     "atexit and threads": """
         import atexit, threading, time
         import torch
