@@ -18,7 +18,7 @@ test: lint
 	$(PYTEST) -m quiet
 
 test-fast: .venv/.dev
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --numprocesses auto
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -35,6 +35,7 @@ def test_the_main_job_is_plain_data(plan):
     assert (made["training"]["model"]["name"], made["data"]["name"]) == ("resnet50", "cifar10")
 
 
+@pytest.mark.slow
 def test_every_built_in_choice_makes_a_plan(plan, tmp_path):
     for group in GROUPS:
         for name in config_files(tmp_path, group):
@@ -177,6 +178,7 @@ def test_a_scripts_own_hydra_files_are_left_alone(plan):
 
 @settings(max_examples=40)
 @given(st.sampled_from([*KEY_TYPES, "+env.X", "env"]), st.text("ab1.,:=-[]{}'\"\\$? \n", max_size=6))
+@pytest.mark.slow
 def test_any_override_gives_a_plan_or_a_refusal(tmp_path_factory, key, value):
     workdir = tmp_path_factory.getbasetemp()
     with contextlib.suppress(Refusal):

@@ -109,6 +109,7 @@ def test_refusals(plan, changes, message):
     st.sampled_from(sorted(TWO_NODES)),
     st.sampled_from([None, True, 0, 1.5, "", "\0", "${x}", "a'\\", [], [1], {}, "x" * 5000]),
 )
+@pytest.mark.slow
 def test_any_value_gives_a_plan_or_a_refusal(tmp_path_factory, key, value):
     path = tmp_path_factory.getbasetemp() / "fuzz.json"
     path.write_text(json.dumps({**TWO_NODES, "nodes": ["a", "b"], key: value}))

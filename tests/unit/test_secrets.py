@@ -1,37 +1,24 @@
-"""Which values are secrets. Every key here is made up, and put together at run time so that no scanner finds one."""
+"""Which values are secrets in variables, arguments and logs."""
 
-import base64
-import hashlib
 import json
 import sys
-import uuid
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ringlab.archive.record import planned_record, resolved_config
-from ringlab.archive.redaction import redact_arguments, redact_config, redact_diff, redact_script
-from ringlab.archive.secrets import file_secrets, holds_secret, node_secrets, plan_secrets
+from ringlab.archive.redaction import redact_arguments, redact_config, redact_script
+from ringlab.archive.secrets import holds_secret, node_secrets, plan_secrets
 from ringlab.config.compose import compose
 from ringlab.config.saved import restore
-from ringlab.config.secrets import argument_secrets, text_secrets
+from ringlab.config.secrets import argument_secrets
 from ringlab.errors import Refusal
 from ringlab.node.masking import read_masked, secret_values
 from ringlab.plan import make_plan
 from ringlab.studies.secrets import refill_secrets
 from tests.support.lab import run
-
-HEX = hashlib.sha1(b"made up").hexdigest()
-MIXED = base64.b64encode(hashlib.sha512(b"made up").digest(), b"aZ").decode()[:40]
-WEAK = "hush-" + "hunter22"
-UUID = str(uuid.UUID(HEX[:32]))
-
-
-def logged(folder, text, secrets=(), name="rank0.log"):
-    (folder / name).write_text(text)
-    return read_masked(folder / name, 0, 1 << 20, [secret.encode() for secret in secrets], growing=False).decode()
-
+from tests.support.made_up_keys import HEX, MIXED, UUID, WEAK, logged
 
 SECRET_NAMES = """
     HF_TOKEN HF_TOKEN_2 HF_TOKEN2 HF_TOKEN_READ DB_PWD MYSQL_PWD DB_PASS PGPASSWORD WANDB_API_KEY WANDB_KEY apiKey
@@ -229,123 +216,6 @@ def test_a_known_kind_of_key_needs_no_name(key):
 def test_the_detector_is_not_imported_for_an_ordinary_command():
     code = f"redact_arguments({'|'.join(PLAIN_ARGUMENTS).split('|')}, []); print('detect_secrets' in sys.modules)"
     assert run(sys.executable, "-c", f"import sys; from ringlab.archive.redaction import *; {code}") == "False\n"
-
-
-SECRET_LINES = [
-    ("a.yaml", "api_key: @@  # mine"),
-    ("a.yaml", "api_key:    @@   "),
-    ("a.yaml", "password: with.dots!and spaces @@"),
-    ("a.yaml", "db_pwd: 'a @@'\r"),
-    ("a.yaml", "wandb:\n  key: @@"),
-    ("a.yaml", "- token: @@"),
-    ("a.yaml", "token: @@"),
-    ("a.sh", "export A_SECRET=./@@"),
-    ("a.sh", "DB_PASSWORD='$(@@'"),
-    ("a.yaml", "# token: @@"),
-    ("a.yaml", "secret: >-\n  first\n  @@\nlr: 1"),
-    ("a.yaml", "password:\n  @@"),
-    ("a.yaml", "password: &shared @@"),
-    ("a.yaml", "api_keys:\n- @@"),
-    ("a.yaml", "wandb: {api_key: @@, project: a}"),
-    ("a.yaml", "- name: HF_TOKEN\n  value: @@"),
-    ("a.yaml", "api_key: ${oc.env:API_KEY,@@}"),
-    ("a.toml", 'api_key   = "@@"'),
-    ("a.ini", "aws_secret_access_key = /@@"),
-    ("a.json", '  "client_secret": "@@",'),
-    ("a.sh", "export HF_TOKEN_2=@@ # mine"),
-    ("a.sh", "DB_PWD=@@ python train.py"),
-    ("a.sh", 'TOKEN="${HF_TOKEN:-@@}"'),
-    ("a.sh", "python train.py \\\n  --wandb-key @@ \\\n  --lr 1"),
-    ("Dockerfile", "ENV HF_TOKEN @@"),
-    ("a.py", 'os.environ["WANDB_API_KEY"] = "@@"'),
-    ("a.py", 'api_key: str = "@@"'),
-    ("a.py", 'API_KEY = (\n    "@@"\n)'),
-    ("a.py", 'login(token="@@")'),
-    ("a.py", 'wandb.login(key="@@")'),
-    ("a.py", 'os.environ.get("HF_TOKEN", "@@")'),
-    ("a.py", 'parser.add_argument("--api-key", type=str, default="@@")'),
-    ("a.py", 'headers = {"Authorization": "Bearer @@"}'),
-]
-
-
-def diff_of(name, text):
-    return f"diff --git a/{name} b/{name}\n@@ -0,0 +1 @@\n" + "".join(f"+{line}\n" for line in text.split("\n"))
-
-
-@pytest.mark.parametrize(("name", "template"), SECRET_LINES)
-@pytest.mark.parametrize("value", [HEX, WEAK], ids=["hex", "weak"])
-def test_a_secret_in_a_file_is_kept_out_of_the_diff_the_sources_and_logs(name, template, value, tmp_path):
-    assert_hidden(name, template.replace("@@", value), value, tmp_path)
-
-
-def assert_hidden(name, text, value, folder):
-    assert value not in redact_diff(diff_of(name, text), [])
-    assert holds_secret(name, text, [])
-    assert value not in logged(folder, text, text_secrets(text, name.endswith(".py")))
-
-
-NESTED_LINES = [
-    ("a.yaml", "api_keys:\n  openai: @@"),
-    ("a.yaml", "secrets:  # mine\n  user: me\n\n# old\n  wandb: '@@'"),
-    ("a.yaml", "a:\n  tokens: &all\n    hub:\n      read: @@\r"),
-    ("a.yaml", "credentials:\n- service: a\n  value: @@"),
-    ("a.json", '{"api_keys": {\n  "a": {},\n  "openai": "@@"\n}}'),
-    ("a.toml", '[tool.secrets]\nuser = "me"\nwandb = "@@"'),
-    ("a.ini", "[tokens]\nhf=@@"),
-    ("a.sh", "python train.py --api-keys first \\\n  @@"),
-    ("a.py", 'API_KEYS: dict[str, str] = {\n    "a": None,\n    "openai": "@@",\n}'),
-    ("a.py", 'tokens = dict(hf="@@")'),
-    ("a.py", 'run(["x", "--api-keys", "first", "@@"])'),
-]
-
-
-@pytest.mark.parametrize(("name", "template"), NESTED_LINES)
-def test_a_generated_value_under_a_secrets_name_in_a_file_is_hidden(name, template, tmp_path):
-    assert_hidden(name, template.replace("@@", HEX), HEX, tmp_path)
-
-
-def test_a_nested_key_is_hidden_in_a_hunk_that_starts_below_its_name():
-    hunk = "@@ -5,2 +5,2 @@ api_keys:\n   a: b\n-  openai: {}\n run: " + HEX
-    assert redact_diff(hunk.format(MIXED), []) == hunk.format("<redacted>")
-
-
-PLAIN_LINES = [
-    ("a.yaml", f"secrets:\n  user: me\n  client_id: {UUID}\n  file: /home/{HEX}\nrun: {HEX}\nkey: val-loss"),
-    ("a.toml", f'[tokens]\nmax = 5\n[data]\nrun = "{HEX}"'),
-    ("a.sh", 'A_SECRET=$other\nB_SECRET="${B_SECRET}"\nC_SECRET=$(cat file)'),
-    ("a.yaml", "metric_key: accuracy\nmax_tokens: 512\ntokenizer: gpt2\neos_token: </s>\nkey: loss"),
-    ("a.yaml", "api_key: ${oc.env:API_KEY}\npassword: null\ntoken: ''\nauth:\n  user: someone\nsecret:\nlr: 1"),
-    ("a.sh", 'export HF_TOKEN=$(cat ~/token)\ncurl -H "Authorization: Bearer $HF_TOKEN" "$URL"\nPASSWORD="$1"'),
-    ("a.py", "token = tokenizer\npassword = getpass()\nkey = 'layer10.weight'\nsorted(a, key=len)\nif a:\n    pass"),
-    ("a.py", 'api_key = os.environ["API_KEY"]\nheaders = {"Authorization": f"Bearer {api_key}"}'),
-    ("a.py", 'parser.add_argument("--api-key", help="Your key", default=None)\nurl = f"https://{token}@host"'),
-    ("a.py", 'names = ["HF_TOKEN", "WANDB_PROJECT"]\nrun(["x", "--token", token])\ninput("Password: ")'),
-    ("a.py", 'TOKENS = {"option": "canonicalizefallbacklocal"}'),
-    ("id_mapping.py", "next_token = logits.argmax()"),
-]
-
-
-@pytest.mark.parametrize(("name", "text"), PLAIN_LINES)
-def test_an_ordinary_file_is_left_alone(name, text):
-    assert redact_diff(diff_of(name, text), []) == diff_of(name, text)
-    assert not holds_secret(name, text, [])
-
-
-def test_part_of_a_private_key_is_hidden_in_a_diff():
-    assert MIXED not in redact_diff(diff_of("a.yaml", f"  {MIXED}{MIXED[:24]}"), [])
-
-
-def test_the_secrets_of_the_projects_files_are_known_and_its_other_values_are_not(tmp_path):
-    files = {
-        ".env": f"DB_PWD=swordfish\r\nexport A_TOKEN='a {WEAK}'\nACME={HEX}\nMODEL=resnet50\nMETRIC_KEY=accuracy\n",
-        "conf/a.yaml": f"api_key: {WEAK}\npassword: example\nsort_key: length\nkey: resnet50\n",
-        "hf_token.txt": MIXED,
-        "vocab.json": '{"password": 123456, "token": "running"}',
-    }
-    (tmp_path / "conf").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert set(file_secrets(tmp_path, [*files, "conf", "gone.env"])) == {"swordfish", f"a {WEAK}", HEX, WEAK, MIXED}
 
 
 def test_a_secret_is_starred_in_the_forms_that_programs_print(tmp_path):

@@ -62,6 +62,7 @@ def test_a_sweep_over_the_cap_uses_tcp_in_the_uncapped_cell_too(plans):
     ]
 
 
+@pytest.mark.slow
 def test_the_named_sweeps(plans, tmp_path):
     made = {name: plans(f"+sweep={name}") for name in config_files(tmp_path, "sweep")}
     assert {name: len(cells) for name, cells in made.items()} == {
