@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from ringlab.control.file_kinds import is_named_for_results
-from ringlab.control.snapshot import Snapshot
+from ringlab.control.snapshot import Snapshot, is_under_link
 
 _PLACEHOLDERS = {".keep", ".gitkeep", ".gitignore"}
 
@@ -17,8 +17,7 @@ def result_folders(workdir: Path, snapshot: Snapshot) -> list[str]:
         with contextlib.suppress(OSError):
             names.update(prefix + name for name in os.listdir(workdir / prefix) if is_named_for_results(name))
     shipped = {*snapshot.names, f"../{workdir.name}"}
-    below_link = tuple(f"{name}/" for name in shipped - snapshot.followed if (snapshot.root / name).is_symlink())
-    missing = (name for name in names - shipped if not name.startswith(below_link))
+    missing = (name for name in names - shipped if not is_under_link(snapshot.root, name, snapshot.followed))
     return sorted(name for name in missing if _is_for_results(workdir / name))
 
 

@@ -4,7 +4,7 @@ import contextlib
 import glob
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,7 +62,7 @@ def take_snapshot(
     links |= {name: _target(root / name) for name in walker.take_links() if name not in {*followed, *links}}
     followed |= {name for name in on_the_way if _is_link_to_outside(root, root / name)}
     links = {name: target for name, target in links.items() if name not in followed}
-    names = sorted(name for name in sizes.by_name if not _is_under_link(root, name, followed))
+    names = sorted(name for name in sizes.by_name if not is_under_link(root, name, followed))
     left_out = list(_left_out(root, walker.ignored, names))
     left_out = sorted({*left_out, *_left_out_behind_links(root, left_out, names)})
     included, total_bytes = frozenset(names) - regular, sum(sizes.by_name.values())
@@ -247,7 +247,7 @@ def _is_link_to_outside(root: Path, path: Path) -> bool:
     return path.is_symlink() and path.is_dir() and not _is_link_to_inside(root, path)
 
 
-def _is_under_link(root: Path, name: str, followed: set[str]) -> bool:
+def is_under_link(root: Path, name: str, followed: Collection[str]) -> bool:
     return any(str(parent) not in followed and (root / parent).is_symlink() for parent in Path(name).parents[:-1])
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import shlex
-import shutil
 import sys
 
 from . import imports
@@ -14,7 +13,7 @@ from .link import Board
 from .log_filters import with_shielded_filters
 from .processes import OWNER_VARIABLE, owner_mark
 from .spec import NodeSpec, RoleSpec
-from .wrappers import write_wrapper
+from .wrappers import hook_script, with_wrappers
 
 _NAME_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")  # As under a git hook.
 _SUBMIT_FOLDER = {"slurm": "SLURM_SUBMIT_DIR", "pbs": "PBS_O_WORKDIR"}
@@ -141,9 +140,8 @@ def with_hook(variables: dict[str, str], folder: NodeFolder) -> dict[str, str]:
 def with_wrapped_python(variables: dict[str, str], role: RoleSpec, folder: NodeFolder) -> dict[str, str]:
     """Have `python` load the hook also after `PYTHONPATH=src`."""
     wrappers, path = folder.root / f"pythons-{role.name}", variables.get("PATH", os.defpath)
-    if not wrappers.exists():
-        wrappers.mkdir()
-        for name in ("python", "python3"):
-            if shutil.which(name, path=path):
-                write_wrapper(str(wrappers), name, str(folder.runtime))
-    return {**variables, "PATH": os.pathsep.join([str(wrappers), path])}
+
+    def script(name: str, _: str) -> str:
+        return hook_script(str(wrappers), name, str(folder.runtime))
+
+    return {**variables, "PATH": with_wrappers(path, wrappers, ("python", "python3"), script)}

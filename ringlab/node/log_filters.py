@@ -5,12 +5,10 @@ A script that prints through one would otherwise die of a broken pipe while it s
 
 from __future__ import annotations
 
-import os
 import shlex
-import shutil
 from pathlib import Path
 
-from .wrappers import write_program
+from .wrappers import with_wrappers
 
 _FILTERS = ("tee", "ts", "cat", "grep", "sed", "awk", "tr", "cut")
 # Only in a pipeline, and not as in `tail -f log | timeout 60 grep ready`, where TERM is meant for the filter.
@@ -21,9 +19,4 @@ if [ -p /dev/stdin ] && [ "$ringlab_parent" != timeout ]; then trap '' TERM; fi"
 
 def with_shielded_filters(path: str, wrappers: Path) -> str:
     """Return a PATH on which they ignore TERM."""
-    if not wrappers.exists():
-        wrappers.mkdir()
-        for name in _FILTERS:
-            if real := shutil.which(name, path=path):
-                write_program(str(wrappers / name), f'{_SHIELD}\nexec {shlex.quote(os.path.abspath(real))} "$@"')
-    return os.pathsep.join([str(wrappers), path])
+    return with_wrappers(path, wrappers, _FILTERS, lambda _, real: f'{_SHIELD}\nexec {shlex.quote(real)} "$@"')

@@ -1,9 +1,12 @@
-"""Writes the small programs that bring the start-up hook back where a shell has replaced PYTHONPATH."""
+"""Writes the small programs that stand before others of the same name on a rank's PATH."""
 
 from __future__ import annotations
 
 import os
 import shlex
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 
 def write_program(path: str, script: str) -> None:
@@ -12,11 +15,20 @@ def write_program(path: str, script: str) -> None:
     os.chmod(path, 0o700)
 
 
-def write_wrapper(folder: str, name: str, runtime: str) -> None:
-    """The wrapper takes its folder off the PATH, and so finds the real program of its name."""
-    write_program(
-        os.path.join(folder, name),
+def with_wrappers(path: str, folder: Path, names: Iterable[str], script: Callable[[str, str], str]) -> str:
+    """Return a PATH with a wrapper for each of these that it has. `script` is given the name and the real program."""
+    if not folder.exists():
+        folder.mkdir()
+        for name in names:
+            if real := shutil.which(name, path=path):
+                write_program(str(folder / name), script(name, os.path.abspath(real)))
+    return os.pathsep.join([str(folder), path])
+
+
+def hook_script(folder: str, name: str, runtime: str) -> str:
+    """It brings the start-up hook back, takes its folder off the PATH, and so finds the real program of its name."""
+    return (
         f"ours={shlex.quote(folder + os.pathsep)}\n"
         'while [ "${PATH#*"$ours"}" != "$PATH" ]; do PATH=${PATH%%"$ours"*}${PATH#*"$ours"}; done\n'
-        f'PYTHONPATH={shlex.quote(runtime)}${{PYTHONPATH:+:$PYTHONPATH}} exec {name} "$@"',
+        f'PYTHONPATH={shlex.quote(runtime)}${{PYTHONPATH:+:$PYTHONPATH}} exec {name} "$@"'
     )

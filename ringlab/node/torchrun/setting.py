@@ -7,7 +7,7 @@ import os
 import shlex
 from dataclasses import asdict, dataclass
 
-from ..wrappers import write_program, write_wrapper
+from ..wrappers import hook_script, write_program
 
 VARIABLE = "RINGLAB_TORCHRUN"
 
@@ -40,7 +40,7 @@ class Setting:
             return
         os.mkdir(self.programs)
         write_program(self.stand_in, f'exec {shlex.join(python_command(python, self.runtime, "takeover"))} "$@"')
-        write_wrapper(self.programs, "torchrun", self.runtime)
+        write_program(os.path.join(self.programs, "torchrun"), hook_script(self.programs, "torchrun", self.runtime))
         if under_slurm:
             srun = [*python_command(python, self.runtime, "srun"), self.programs]
             write_program(os.path.join(self.programs, "srun"), f'exec {shlex.join(srun)} "$@"')
